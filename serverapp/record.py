@@ -1,0 +1,72 @@
+"""All that a run knows. It is the checkpoint, and the summary and report are made from it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fedtab.assessment import Assessment
+from fedtab.config import RunConfig
+from fedtab.messages import Job
+from fedtab.metrics import Scores
+from fedtab.profile import Profile
+from serverapp.learning import Learning
+
+
+@dataclass(frozen=True)
+class Failure:
+    site: str
+    round: int
+    """The round in progress: 0 before the first, and the last one's number after it."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a site has spent on the run. Bytes are message payloads, seen from the site."""
+
+    seconds: float = 0.0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    peak_memory: int = 0
+
+
+@dataclass(frozen=True)
+class Round:
+    """A finished round. Sites score its model in the next exchange, so metrics arrive later."""
+
+    number: int
+    seconds: float
+    sites: tuple[str, ...]
+    """Those whose training went into this round's model."""
+    train_loss: float
+    metrics: dict[str, float] = field(default_factory=dict)
+    """From the merged statistics of the sites' validation rows."""
+    site_metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    server_metrics: dict[str, float] = field(default_factory=dict)
+    """On the coordinator's val.csv, if it has one."""
+
+
+@dataclass
+class Record:
+    """Filled in as the run goes, so a run that fails early has empty fields."""
+
+    run_id: str
+    started: str
+    """In ISO 8601, UTC."""
+    config: RunConfig
+    versions: dict[str, str]
+    code_digest: str
+    status: Literal["running", "completed", "failed"] = "running"
+    error: str = ""
+    seconds: float = 0.0
+    expected: tuple[str, ...] = ()
+    """The sites of the roll call. Those that came have a profile."""
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    job: Job | None = None
+    learning: Learning | None = None
+    rounds: list[Round] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    costs: dict[str, Cost] = field(default_factory=dict)
+    assessments: dict[str, Assessment] = field(default_factory=dict)
+    server_scores: Scores | None = None
+    """The chosen model on the coordinator's val.csv."""
