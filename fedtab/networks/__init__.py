@@ -1,0 +1,1 @@
+"""Keras models and the compiled loop that trains them: the only code that needs TensorFlow."""

@@ -1,0 +1,220 @@
+"""The training loop: many steps of Adam in one call, compiled once by XLA.
+
+XLA compiles for fixed shapes. So the loop always takes a *chunk* of the same number of batches,
+with a count of how many are real, and a short batch is padded with rows that weigh nothing. One
+compilation then serves every number of rows, and a table is never copied whole.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from fedtab.encoding import Rows
+from fedtab.networks.flat import FlatModel
+from fedtab.rounds import Floats, Prototypes
+
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # As in keras.optimizers.Adam.
+_CHUNK_CELLS, _CHUNK_BATCHES = 2**19, 128
+_PROTOTYPE_PULL = 0.1
+Batch = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Descent:
+    """How to descend. Each gradient gains `pull * weights + push`.
+
+    That one form holds an L2 penalty, FedProx's proximal term and SCAFFOLD's correction.
+    """
+
+    learning_rate: float
+    pull: Floats | float = 0.0
+    push: Floats | float = 0.0
+    moments: Floats | None = None
+    """A mean squared gradient for Adam to go on from..."""
+    moment_steps: int = 0
+    """...and the number of steps that it stands for."""
+    prototypes: Prototypes | None = None
+    decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Floats
+    loss: float
+    """The mean over the rows seen, as `model.fit` reports it."""
+    moments: Floats
+    gradient: Floats
+    """The mean over the steps, before pull and push. Empty unless the loop tracks it."""
+
+
+class _State(NamedTuple):
+    trainable: Any
+    buffers: list[Any]
+    momentum: Any
+    squares: Any
+    gradient_sum: Any
+    loss_sum: Any
+    steps: Any
+
+
+class _Settings(NamedTuple):
+    learning_rate: Any
+    pull: Any
+    push: Any
+    moment_steps: Any
+    prototypes: Any
+    has_prototype: Any
+    decay: Any
+
+
+class Loop:
+    """Gives what `model.fit` gives with Adam on the same batches.
+
+    Padding is only sound if rows don't affect each other, as they do in BatchNorm. Without
+    `may_pad`, a short batch goes through a plain graph of the same code, which takes any shape.
+    """
+
+    def __init__(
+        self, model: FlatModel, outputs: int, batch_size: int, may_pad: bool, track_gradient: bool
+    ) -> None:
+        self._model = model
+        self._outputs = outputs
+        self._batch_size = batch_size
+        self._may_pad = may_pad
+        self._track_gradient = track_gradient
+        self._compiled = tf.function(self._run, jit_compile=True, autograph=False)
+        self._plain = tf.function(self._run, reduce_retracing=True, autograph=False)
+
+    def fit(
+        self,
+        weights: Floats,
+        rows: Rows,
+        batches: Iterable[Batch],
+        descent: Descent,
+        rng: np.random.Generator,
+    ) -> Fit:
+        """Take a step for each batch of row numbers. `rng` seeds Dropout and its like."""
+        state, settings = self._start(weights, descent, rng), self._settings(descent)
+        length = max(1, min(_CHUNK_BATCHES, _CHUNK_CELLS // (self._batch_size * rows.x.shape[1])))
+        seen = 0
+        for chunk in self._chunks(batches, length):
+            sizes = np.array([len(batch) for batch in chunk])
+            compiled = self._may_pad or sizes[0] == self._batch_size
+            shape = (length, self._batch_size) if compiled else (1, sizes[0])
+            real = np.zeros(shape, bool)
+            real[: len(chunk)] = np.arange(shape[1]) < sizes[:, None]
+            picks = np.full(shape, chunk[0][0])
+            picks[real] = np.concatenate(chunk)
+            data = rows.x.take(picks, axis=0), rows.y.take(picks), real.astype(np.float32)
+            run = self._run_compiled if compiled else self._plain
+            state = run(state, settings, *map(tf.constant, data), tf.constant(len(chunk)))
+            seen += int(sizes.sum())
+        steps = float(state.steps)
+        return Fit(
+            weights=self._model.join(state.trainable, state.buffers),
+            loss=float(state.loss_sum) / seen,
+            moments=np.asarray(state.squares) / (1 - _BETA_2 ** (descent.moment_steps + steps)),
+            gradient=np.asarray(state.gradient_sum) / steps,
+        )
+
+    def _chunks(self, batches: Iterable[Batch], length: int) -> Iterator[list[Batch]]:
+        chunk: list[Batch] = []
+        for batch in batches:
+            apart = len(batch) < self._batch_size and not self._may_pad
+            if chunk and (apart or len(chunk) == length):
+                yield chunk
+                chunk = []
+            if apart:
+                yield [batch]
+            else:
+                chunk.append(batch)
+        if chunk:
+            yield chunk
+
+    def _start(self, weights: Floats, descent: Descent, rng: np.random.Generator) -> _State:
+        size = self._model.trainable_size
+        squares = zeros = tf.constant(np.zeros(size, np.float32))
+        if descent.moments is not None:
+            squares = tf.constant(descent.moments * (1 - _BETA_2**descent.moment_steps))
+        return _State(
+            trainable=tf.constant(weights[:size]),
+            buffers=self._model.buffers(weights, rng),
+            momentum=zeros,
+            squares=squares,
+            gradient_sum=zeros if self._track_gradient else tf.constant(np.zeros(0, np.float32)),
+            loss_sum=tf.constant(0.0),
+            steps=tf.constant(0.0),
+        )
+
+    def _settings(self, descent: Descent) -> _Settings:
+        means = np.zeros((self._outputs, self._model.embedding_width), np.float32)
+        known = np.zeros(self._outputs, bool)
+        if descent.prototypes and descent.prototypes.means.size:
+            means, known = descent.prototypes.means, descent.prototypes.counts > 0
+        values = (
+            descent.learning_rate,
+            descent.pull,
+            descent.push,
+            descent.moment_steps,
+            means,
+            known,
+            descent.decay,
+        )
+        return _Settings(*(tf.constant(np.asarray(value, np.float32)) for value in values))
+
+    def _run_compiled(self, *arguments: Any) -> Any:
+        try:
+            return self._compiled(*arguments)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            # A user's model may hold an op that XLA lacks. Any other cause will be raised again.
+            self._compiled = self._plain
+            return self._plain(*arguments)
+
+    def _run(
+        self, state: _State, settings: _Settings, x: Any, y: Any, real: Any, count: Any
+    ) -> Any:
+        """Train on the first `count` batches of x [batches, rows, width]."""
+
+        def advance(i: Any, state: _State) -> tuple[Any, _State]:
+            return i + 1, self._step(state, settings, *(tf.gather(a, i) for a in (x, y, real)))
+
+        return tf.while_loop(lambda i, _: i < count, advance, (0, state), parallel_iterations=1)[1]
+
+    def _step(self, state: _State, settings: _Settings, x: Any, y: Any, real: Any) -> _State:
+        rows = tf.reduce_sum(real)
+        with tf.GradientTape() as tape:
+            tape.watch(state.trainable)
+            logits, hidden, buffers, own = self._model(state.trainable, state.buffers, x, True)
+            loss = sum(own, tf.reduce_sum(self._row_losses(logits, y) * real) / rows)
+            objective = loss
+            if hidden is not None:
+                classes = tf.cast(y, tf.int32)
+                gaps = tf.reduce_mean((hidden - tf.gather(settings.prototypes, classes)) ** 2, 1)
+                known = real * tf.gather(settings.has_prototype, classes)
+                objective += _PROTOTYPE_PULL * tf.reduce_sum(gaps * known) / rows
+        raw = tape.gradient(objective, state.trainable)
+        gradient = raw + settings.pull * state.trainable + settings.push
+        steps = state.steps + 1
+        momentum = state.momentum + (gradient - state.momentum) * (1 - _BETA_1)
+        squares = state.squares + (tf.square(gradient) - state.squares) * (1 - _BETA_2)
+        unbias = tf.sqrt(1 - _BETA_2 ** (steps + settings.moment_steps)) / (1 - _BETA_1**steps)
+        change = momentum * (settings.learning_rate * unbias) / (tf.sqrt(squares) + _EPSILON)
+        return _State(
+            trainable=state.trainable * (1 - settings.decay) - change,
+            buffers=buffers,
+            momentum=momentum,
+            squares=squares,
+            gradient_sum=state.gradient_sum + raw if self._track_gradient else state.gradient_sum,
+            loss_sum=state.loss_sum + loss * rows,
+            steps=steps,
+        )
+
+    def _row_losses(self, logits: Any, y: Any) -> Any:
+        if self._outputs == 1:
+            return tf.square(tf.reshape(logits, [-1]) - y)
+        labels = tf.one_hot(tf.cast(y, tf.int32), self._outputs)
+        return -tf.reduce_sum(labels * tf.nn.log_softmax(logits), axis=1)
