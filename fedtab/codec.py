@@ -108,7 +108,9 @@ def _convert(value: Any, hint: Any, key: str, leaf: _Leaf, reading: bool) -> Any
     if origin is list or (origin is tuple and arguments[1:] == (...,)):
         if not isinstance(value, list | tuple):
             raise CodecError(key, "a list", value)
-        items = (_convert(v, arguments[0], f"{key}[{i}]", leaf, reading) for i, v in enumerate(value))
+        items = (
+            _convert(v, arguments[0], f"{key}[{i}]", leaf, reading) for i, v in enumerate(value)
+        )
         return origin(items) if reading else list(items)
     if origin is dict:
         if not isinstance(value, dict) or not all(isinstance(name, str) for name in value):

@@ -107,7 +107,9 @@ _RULES = {
     "task": _choice(TASKS),
     "ignore-columns": _NAMES,
     "categorical-columns": _NAMES,
-    "model": _text('"auto", "mlp", "linear" or "module:function"', r"auto|mlp|linear|\w+(\.\w+)*:\w+"),
+    "model": _text(
+        '"auto", "mlp", "linear" or "module:function"', r"auto|mlp|linear|\w+(\.\w+)*:\w+"
+    ),
     "hidden-layers": _Rule(
         'widths from 1 to 99999 in one text, such as "128,64"',
         lambda v: re.fullmatch(r" *[1-9]\d{0,4}( *, *[1-9]\d{0,4})* *", str(v)),

@@ -1,10 +1,13 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and locks that end with their process."""
 
+import fcntl
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from fedtab.errors import FedtabError
 
@@ -36,3 +39,31 @@ def write(path: Path, content: bytes | str, mode: int = 0o666) -> None:
     """Write a whole file atomically. Text is stored as UTF-8."""
     with replacing(path, mode) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def locked(path: Path, seconds: float, refusal: str) -> Iterator[None]:
+    """Hold a lock. If another process keeps it for `seconds`, raise `refusal`."""
+    deadline = time.monotonic() + seconds
+    with path.open("ab") as file:
+        while not _try_lock(file):
+            if time.monotonic() > deadline:
+                raise FedtabError(refusal)
+            time.sleep(0.05)
+        yield
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return not _try_lock(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(file: IO[bytes], kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

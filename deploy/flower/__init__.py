@@ -1,0 +1,1 @@
+"""Every use of a private Flower name. tests/unit/test_flower_contract.py guards them."""

@@ -1,0 +1,38 @@
+"""Starts one of Flower's programs under a supervisor: `python -m deploy.flower PROGRAM ...`."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from deploy.flower import forks
+
+
+def _end_with_supervisor(supervisor: int) -> None:
+    while os.getppid() == supervisor:
+        time.sleep(0.5)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(program: str, folder: str, *arguments: str) -> None:
+    threading.Thread(target=_end_with_supervisor, args=(os.getppid(),), daemon=True).start()
+    if program == "flower-superlink":
+        from deploy.flower import superlink
+
+        superlink.run(Path(folder), *arguments)
+    elif program == "flower-supernode":
+        forks.start_template("deploy.flower.worker")
+        from deploy.flower import supernode
+
+        supernode.run(Path(folder), *arguments)
+    else:
+        forks.start_template("deploy.flower.serverapp")
+        from deploy.flower import superexec
+
+        superexec.run(Path(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,124 @@
+"""A SuperLink's Control routes: submitting, following and stopping runs, and listing sites."""
+
+import hashlib
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+from flwr.common import serde
+from flwr.proto import control_pb2 as routes
+from flwr.proto.fab_pb2 import Fab
+from flwr.proto.federation_config_pb2 import SimulationConfig
+from flwr.supercore.control import ControlHttpClient
+
+from deploy.connections import Connection
+from fedtab.config import Value
+from fedtab.errors import FedtabError, quote
+
+
+class Unreachable(FedtabError):
+    """The SuperLink gave no answer."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    finished: bool
+    completed: bool
+    details: str
+
+
+def trusting(ca_certificate: Path | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=ca_certificate)
+
+
+def default_flower_config() -> str:
+    from flwr.cli.constant import DEFAULT_FLOWER_CONFIG_TOML
+
+    return DEFAULT_FLOWER_CONFIG_TOML
+
+
+def build_fab(files: Mapping[str, bytes]) -> bytes:
+    from flwr.cli.build import build_fab_from_files
+
+    try:
+        return build_fab_from_files(files)[0]
+    except ValueError as error:
+        raise FedtabError(f"Flower can't bundle the app: {error}") from error
+
+
+class Control:
+    def __init__(self, connection: Connection, timeout: float = 20) -> None:
+        self._connection = connection
+        try:
+            context = trusting(connection.ca_certificate)
+        except OSError as error:
+            raise FedtabError(f"can't read {connection.ca_certificate}: {error}") from error
+        url = f"{'http' if connection.insecure else 'https'}://{connection.address}"
+        self._client = ControlHttpClient(url, verify=context, timeout=timeout)
+
+    def sites(self) -> dict[str, bool]:
+        """Whether each registered site is online."""
+        with self._explained():
+            nodes = self._client.ListNodes(routes.ListNodesRequest()).nodes_info
+        return {
+            node.name or str(node.node_id): node.status == "online"
+            for node in nodes
+            if node.status != "unregistered"
+        }
+
+    def submit(
+        self, fab: bytes, overrides: Mapping[str, Value], simulated: tuple[int, int] | None = None
+    ) -> int:
+        """Start a run. `simulated` is the number of sites, and of those that work at one time."""
+        request = routes.StartRunRequest(
+            fab=Fab(hash_str=hashlib.sha256(fab).hexdigest(), content=fab),
+            override_config=serde.user_config_to_proto(dict(overrides)),
+        )
+        if simulated:
+            request.override_federation_config.CopyFrom(
+                SimulationConfig(
+                    num_supernodes=simulated[0],
+                    init_args_num_cpus=simulated[1],
+                    client_resources_num_cpus=1,
+                    init_args_log_to_driver=False,
+                )
+            )
+        with self._explained():
+            return self._client.StartRun(request).run_id
+
+    def lines(self, run_id: int) -> Iterator[str]:
+        """The run's log, until the run ends."""
+        rest = ""
+        with self._explained():
+            for piece in self._client.StreamLogs(routes.StreamLogsRequest(run_id=run_id)):
+                *whole, rest = (rest + piece.log_output).split("\n")
+                yield from whole
+
+    def outcome(self, run_id: int) -> Outcome:
+        with self._explained():
+            runs = self._client.ListRuns(routes.ListRunsRequest(run_id=run_id)).run_dict
+        status = runs[run_id].status
+        details = "the run was stopped" if status.sub_status == "stopped" else status.details
+        return Outcome(status.status == "finished", status.sub_status == "completed", details)
+
+    def is_pending(self, run_id: int) -> bool:
+        with self._explained():
+            runs = self._client.ListRuns(routes.ListRunsRequest(run_id=run_id)).run_dict
+        return runs[run_id].status.status == "pending"
+
+    def stop(self, run_id: int) -> None:
+        with suppress(httpx.HTTPError):
+            self._client.StopRun(routes.StopRunRequest(run_id=run_id))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        link = f"the SuperLink of {quote(self._connection.name)} at {self._connection.address}"
+        try:
+            yield
+        except httpx.HTTPStatusError as error:
+            raise FedtabError(f"{link} refused: {error.response.text[:300]}") from error
+        except httpx.HTTPError as error:
+            raise Unreachable(f"{link} doesn't answer ({error}). Is it up?") from error

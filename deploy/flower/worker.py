@@ -1,0 +1,89 @@
+"""A site's worker: a process that keeps one ClientApp loaded, and the SuperNode's handle on it."""
+
+import multiprocessing
+import pkgutil
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from flwr.app import Context, Error, Message
+from flwr.common import serde
+from flwr.proto.message_pb2 import Context as ContextProto
+from flwr.proto.message_pb2 import Message as MessageProto
+
+from deploy.flower import forks
+from fedtab.transport import TTL_MARGIN, ErrorCode
+
+_CHECK_EVERY = 0.5
+
+
+class WorkerLost(Exception):
+    def __init__(self, code: ErrorCode, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class Worker:
+    def __init__(self, app_folder: Path, entry_point: str) -> None:
+        self._pipe, their_end = multiprocessing.Pipe()
+        self._process = forks.fork("fedtab-worker", _serve, their_end, app_folder, entry_point)
+        their_end.close()
+
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    def answer(self, message: Message, context: Context, is_wanted: Callable[[], bool]) -> Message:
+        """Have the ClientApp answer. After `WorkerLost`, the worker must be ended."""
+        allowed = max(message.metadata.ttl - TTL_MARGIN, 0) or message.metadata.ttl
+        deadline = time.monotonic() + allowed
+        try:
+            _send(self._pipe, message, context)
+            while not self._pipe.poll(min(_CHECK_EVERY, max(deadline - time.monotonic(), 0))):
+                if time.monotonic() >= deadline:
+                    reason = f"it was cut off after round-timeout = {allowed:g} s"
+                    raise WorkerLost(ErrorCode.TIMED_OUT, reason)
+                if not is_wanted():
+                    raise WorkerLost(ErrorCode.TIMED_OUT, "the run was stopped")
+                if not self.is_alive():
+                    raise EOFError
+            reply, changed = _receive(self._pipe)
+        except (EOFError, OSError):
+            self._process.join(timeout=2)
+            reason = f"its worker {forks.how_it_ended(self._process)}"
+            raise WorkerLost(ErrorCode.WORKER_DIED, reason) from None
+        context.state = changed.state
+        return reply
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.join(timeout=5)
+        self._pipe.close()
+
+
+def _serve(pipe: Connection, app_folder: Path, entry_point: str) -> None:
+    sys.path.insert(0, str(app_folder))
+    with suppress(EOFError, ConnectionError):
+        while True:
+            message, context = _receive(pipe)
+            try:
+                reply = pkgutil.resolve_name(entry_point)(message=message, context=context)
+            except Exception as error:
+                traceback.print_exc()
+                # The text of an exception may quote a cell, so it stays in the site's log.
+                reason = f"its app raised {type(error).__name__}; the site's log has the details"
+                reply = Message(Error(ErrorCode.RAISED.value, reason), reply_to=message)
+            _send(pipe, reply, context)
+
+
+def _send(pipe: Connection, message: Message, context: Context) -> None:
+    pipe.send_bytes(serde.context_to_proto(context).SerializeToString())
+    pipe.send_bytes(serde.message_to_proto(message).SerializeToString())
+
+
+def _receive(pipe: Connection) -> tuple[Message, Context]:
+    context = serde.context_from_proto(ContextProto.FromString(pipe.recv_bytes()))
+    return serde.message_from_proto(MessageProto.FromString(pipe.recv_bytes())), context

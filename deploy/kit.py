@@ -1,0 +1,89 @@
+"""A site's folder: its key, its settings and policy, and the record of what it did."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from deploy.settings import read_settings, write_settings
+from fedtab import files
+from fedtab.errors import UsageError
+from fedtab.policy import Policy
+
+_POLICY_HELP = """\
+This site's rules. The coordinator can't change them. An edit holds from the next message on.
+code: "approved" runs only app code whose digest is listed in `approved`; "any" runs all code.
+min-count: a category, a label or a statistic leaves only if at least this many rows share it.
+min-rows: with fewer training rows than this, the site takes no part."""
+
+
+@dataclass(frozen=True)
+class SiteSettings:
+    name: str
+    coordinator: str
+    """As HOST:PORT."""
+    shares_host: bool = False
+    """Part of a one-machine deployment, so it needs no copy of the final model."""
+
+
+@dataclass(frozen=True)
+class SitePolicy:
+    code: Literal["approved", "any"] = "approved"
+    min_count: int = Policy.min_count
+    min_rows: int = Policy.min_rows
+    approved: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Kit:
+    folder: Path
+
+    @property
+    def key(self) -> Path:
+        return self.folder / "site.key"
+
+    @property
+    def ca_certificate(self) -> Path:
+        return self.folder / "ca.crt"
+
+    @property
+    def state(self) -> Path:
+        """All that the running site writes."""
+        return self.folder / "state"
+
+    @property
+    def audit_log(self) -> Path:
+        return self.state / "audit.jsonl"
+
+    @property
+    def models(self) -> Path:
+        """Holds the final model of each run, in a folder named after the run."""
+        return self.state / "models"
+
+    @property
+    def refused(self) -> Path:
+        """Holds the code that was last refused, unpacked for review under its digest."""
+        return self.state / "refused"
+
+    @property
+    def node_id(self) -> Path:
+        """Exists while the SuperLink believes that this site's SuperNode is online."""
+        return self.state / "node-id"
+
+    def create(self, settings: SiteSettings, policy: SitePolicy, ca: bytes, key: bytes) -> None:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        write_settings(self.folder / "site.toml", settings)
+        self.set_policy(policy)
+        files.write(self.ca_certificate, ca)
+        files.write(self.key, key, 0o600)
+
+    def settings(self) -> SiteSettings:
+        return read_settings(self.folder / "site.toml", SiteSettings)
+
+    def policy(self) -> SitePolicy:
+        policy = read_settings(self.folder / "policy.toml", SitePolicy)
+        if min(policy.min_count, policy.min_rows) < 1:
+            raise UsageError("min-count and min-rows in policy.toml must be at least 1.")
+        return policy
+
+    def set_policy(self, policy: SitePolicy) -> None:
+        write_settings(self.folder / "policy.toml", policy, _POLICY_HELP)

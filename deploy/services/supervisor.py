@@ -1,0 +1,112 @@
+"""Keeps a service's programs running, and leaves no process behind when it ends."""
+
+import json
+import os
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from deploy.services.processes import LOCK, LOG, PIDS, end_all, environment
+from fedtab import files
+from fedtab.errors import FedtabError
+
+_TICK = 0.1
+_LONGEST_PAUSE = 10.0
+_STEADY_AFTER = 15.0
+_LOG_BYTES = 10 * 2**20
+
+
+@dataclass
+class Program:
+    name: str
+    command: Sequence[str]
+    env: dict[str, str] = field(default_factory=dict)
+    after_exit: Callable[[], None] = lambda: None
+
+
+@dataclass
+class _Child:
+    program: Program
+    process: subprocess.Popen[bytes] | None = None
+    start_at: float = 0.0
+    pause: float = 0.0
+
+    def start(self, state: Path) -> None:
+        env = environment() | {"FLWR_HOME": str(state / "flwr")} | self.program.env
+        self.start_at = time.monotonic()
+        self.process = subprocess.Popen(
+            self.program.command,
+            env=env,
+            cwd=state,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def clear_away(self) -> None:
+        """End what the program left running, and plan its next start: later if it keeps failing."""
+        if self.process is None:
+            return
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        _say(f"{self.program.name} ended with status {self.process.wait()}")
+        self.process = None
+        self.program.after_exit()
+        steady = time.monotonic() - self.start_at > _STEADY_AFTER
+        self.pause = 0.0 if steady else min(2 * self.pause + 0.25, _LONGEST_PAUSE)
+        self.start_at = time.monotonic() + self.pause
+
+
+def supervise(state: Path, programs: Sequence[Program], owner: int | None = None) -> None:
+    """Run the programs until a signal comes, or until `owner`, the parent process, is gone."""
+    state.mkdir(0o700, parents=True, exist_ok=True)
+    stop: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: stop.append(received))
+    children = [_Child(program) for program in programs]
+    with files.locked(state / LOCK, 2, f"the service of {state.parent} is already running"):
+        try:
+            while not stop and owner in (None, os.getppid()):
+                _tend(children, state)
+                time.sleep(_TICK)
+        finally:
+            end_all(psutil.Process().children(), patience=4)
+            for child in children:
+                child.clear_away()
+
+
+def _tend(children: list[_Child], state: Path) -> None:
+    for child in children:
+        if child.process is None and time.monotonic() >= child.start_at:
+            child.start(state)
+        elif child.process is not None and child.process.poll() is not None:
+            child.clear_away()
+        else:
+            continue
+        pids = {c.program.name: c.process.pid for c in children if c.process}
+        with suppress(FedtabError):  # A full disk must not end the service.
+            files.write(state / PIDS, json.dumps({"supervisor": os.getpid()} | pids))
+    with suppress(OSError):
+        _rotate_log(state / LOG)
+
+
+def _rotate_log(log: Path) -> None:
+    """Children share the open file, so it is copied and emptied in place."""
+    output = os.fstat(sys.stdout.fileno())
+    large = stat.S_ISREG(output.st_mode) and output.st_size > _LOG_BYTES
+    if large and os.path.samestat(output, log.stat()):
+        shutil.copyfile(log, log.with_suffix(".old.log"))
+        os.truncate(log, 0)
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):
+        print(f"{time.strftime('%F %T')} supervisor: {text}", flush=True)
