@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from clientapp.disclosure import scorable
 from clientapp.table import Splits
 from fedtab.encoding import Rows
 from fedtab.errors import FedtabError
@@ -33,10 +34,11 @@ def train(job: Job, instruction: Instruction, splits: Splits, site: str, policy:
 
     learner, plan, rows = learner_for(job.plan, job.schema), job.plan, splits.train
     scored = instruction.weights if instruction.averaged is None else instruction.averaged
-    predicted = learner.predict(scored, splits.validation.x)
+    checks = scorable(splits.validation, splits, job.schema, policy)
+    predicted = learner.predict(scored, checks.x)
     validation = None
     if np.isfinite(predicted).all():
-        validation = score(job.schema, splits.validation.y, predicted, policy)
+        validation = score(job.schema, checks.y, predicted, policy)
     if not instruction.train:
         return Update(validation, rows=len(rows.y))
     if not len(rows.y):

@@ -80,7 +80,7 @@ def _payments(
         (1.0, abroad),
         (1.0, new_device),
     ]
-    log_odds = risk - 7.4 + merchant_risks[merchant] + sum(w * found for w, found in patterns)
+    log_odds = risk - 6.55 + merchant_risks[merchant] + sum(w * found for w, found in patterns)
     return pd.DataFrame(
         {
             "amount": amount.round(2),

@@ -18,8 +18,8 @@ class Blueprint:
     model: str
     width: int
     outputs: int
-    hidden_layers: tuple[int, ...]
-    dropout: float
+    hidden_layers: tuple[int, ...] = ()
+    dropout: float = 0.0
 
     @classmethod
     def of(cls, plan: Plan, schema: Schema) -> "Blueprint":
