@@ -1,9 +1,11 @@
 """What a site says about the chosen model at the end of a run."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fedtab.metrics import RARE, Scores
+from fedtab.metrics import RARE, Scores, plausible
 from fedtab.schema import Schema
 
 Metric = Literal["accuracy", "auprc", "rmse"]
@@ -47,6 +49,8 @@ class Assessment:
     comparison: Comparison | None = None
     not_compared: Literal["", "off", "few rows", "few positives", "failed"] = ""
     """Why there is no comparison."""
+    unknown_labels: int = 0
+    """Rows that were not used, because the schema lacks their label."""
     importance: dict[str, float] = field(default_factory=dict)
     """By column: how much the mean test loss rises when the column is shuffled."""
     by_prediction: tuple[Group, ...] = ()
@@ -62,3 +66,25 @@ def headline_metric(schema: Schema) -> Metric:
     if schema.task == "binary" and min(schema.class_counts) < RARE * sum(schema.class_counts):
         return "auprc" if schema.class_counts[1] < schema.class_counts[0] else "accuracy"
     return "accuracy"
+
+
+def sound(assessment: Assessment, schema: Schema, most_rows: int) -> bool:
+    """Whether a site's assessment has the shapes and counts that the summary relies on."""
+    comparison = assessment.comparison
+    return (
+        all(plausible(s, schema, most_rows) for s in (assessment.test, assessment.validation) if s)
+        and all(len(group.means) == 2 and group.rows > 0 for group in assessment.by_prediction)
+        and all(len(group.means) == 1 and group.rows > 0 for group in assessment.by_error)
+        and all(math.isfinite(number) for number in _numbers(assessment))
+        and assessment.importance.keys() <= schema.groups.keys()
+        and (comparison is None or comparison.metric == headline_metric(schema))
+        and (comparison is None or assessment.test is not None)
+    )
+
+
+def _numbers(assessment: Assessment) -> Iterator[float]:
+    yield from assessment.importance.values()
+    for group in assessment.by_prediction + assessment.by_error:
+        yield from group.means
+    if found := assessment.comparison:
+        yield from (found.together, found.alone, found.low, found.high)

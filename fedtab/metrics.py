@@ -2,18 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fedtab import ranking
 from fedtab.policy import Policy
 from fedtab.ranking import Array, Tally
+from fedtab.schema import Schema
 
-if TYPE_CHECKING:
-    from fedtab.schema import Schema
-
-RARE = 0.2
+RARE = 0.15
 """Below this share of positives, accuracy and a threshold of one half say little."""
 
 _LEAST_PROBABILITY = float(np.finfo(np.float32).eps)
@@ -47,7 +44,7 @@ class Scores:
 
 
 def score(
-    schema: "Schema",
+    schema: Schema,
     y: Array,
     predicted: Array,
     policy: Policy | None = None,
@@ -110,9 +107,8 @@ def hides_each(values: Array, min_count: int) -> bool:
     """
     if len(values) < min_count:
         return False
-    others = int(
-        np.count_nonzero(values != np.partition(values, len(values) // 2)[len(values) // 2])
-    )
+    commonest = np.sort(values)[len(values) // 2]  # If most rows share a value, it is this one.
+    others = int(np.count_nonzero(values != commonest))
     return not 0 < others < min(min_count, len(values) / 2)
 
 
@@ -213,7 +209,7 @@ def best_threshold(scores: Scores | None) -> float | None:
     return float(probability[best : best + 2].mean())
 
 
-def plausible(scores: Scores, schema: "Schema", most_rows: int) -> bool:
+def plausible(scores: Scores, schema: Schema, most_rows: int) -> bool:
     """Whether a site's scores have the shapes and counts that `score` could have given."""
     rows, classes = scores.rows, len(schema.classes)
     if not (0 < rows <= most_rows and 0 <= scores.loss < np.inf):

@@ -1,0 +1,54 @@
+"""Which of a site's rows may be scored, and how they are grouped, under its policy."""
+
+import numpy as np
+
+from clientapp.table import Splits
+from fedtab.assessment import Group
+from fedtab.encoding import Rows
+from fedtab.metrics import hides_each
+from fedtab.policy import Policy
+from fedtab.ranking import Array
+from fedtab.schema import Schema
+
+_MOST_GROUPS = 40
+
+
+def scorable(rows: Rows, splits: Splits, schema: Schema, policy: Policy) -> Rows:
+    """Leave out the classes that the site has too few rows of to admit to, in all its splits.
+
+    With two classes there is nothing to gain: one's count follows from the other's and the total.
+    """
+    if schema.task != "multiclass":
+        return rows
+    counts = sum(
+        np.bincount(split.y.astype(np.int64), minlength=len(schema.classes))
+        for split in (splits.train, splits.validation, splits.test)
+    )
+    kept = np.asarray(counts)[rows.y.astype(np.int64)] >= policy.min_count
+    return rows if kept.all() else Rows(rows.x[kept], rows.y[kept])
+
+
+def grouped(columns: Array, policy: Policy) -> tuple[Group, ...]:
+    """Cut rows [rows, columns] into neighbours by the first column, and give each group's means.
+
+    A group grows until its means hide every value in it. The groups cover all the rows, so that
+    no remainder can be worked out from a total.
+    """
+    ordered = columns[np.argsort(columns[:, 0], kind="stable")]
+    count = min(_MOST_GROUPS, len(ordered) // max(policy.min_count, 2))
+    if not count:
+        return ()
+
+    def safe(part: Array) -> bool:
+        return all(hides_each(column, policy.min_count) for column in part.T)
+
+    parts: list[Array] = []
+    for part in np.array_split(ordered, count):
+        if parts and not safe(parts[-1]):
+            part = np.vstack([parts.pop(), part])
+        parts.append(part)
+    while len(parts) > 1 and not safe(parts[-1]):
+        parts[-2:] = [np.vstack(parts[-2:])]
+    if not safe(parts[-1]):
+        return ()
+    return tuple(Group(len(part), tuple(part.mean(axis=0).tolist())) for part in parts)

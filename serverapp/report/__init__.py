@@ -1,0 +1,98 @@
+"""report.html: one page that needs no script, file or network, made from the summary alone."""
+
+from datetime import datetime
+
+from markupsafe import Markup
+
+from serverapp import wording
+from serverapp.report import charts, data, joining, operations, quality, training
+from serverapp.report.blocks import Paragraph, Section
+from serverapp.report.page import PAGE
+from serverapp.wording import Summary, figure, named
+
+_BASELINES = {
+    "accuracy": "Always the commonest answer",
+    "auprc": "Picking at random",
+    "rmse": "Always the average",
+}
+
+
+def render(summary: Summary) -> str:
+    """The page for a run at any stage. Sections with nothing to say are left out."""
+    sections = [
+        Section("joining", "Did joining help?", joining.blocks(summary)),
+        Section("quality", "Quality", quality.blocks(summary)),
+        Section("training", "Training", training.blocks(summary)),
+        Section("data", "Data", data.blocks(summary)),
+        Section("operations", "Operations", operations.blocks(summary)),
+        Section("record", "Record", operations.record(summary)),
+    ]
+    completed = summary["status"] == "completed"
+    return PAGE.render(
+        status=summary["status"],
+        started=_moment(summary["started"]),
+        title=_title(summary) if completed else wording.stopped(summary),
+        outcome=_outcome(summary) if completed else _failure(summary),
+        card=_card(summary) if completed else "",
+        tiles=_tiles(summary),
+        sections=[section for section in sections if section.blocks],
+    )
+
+
+def _title(summary: Summary) -> str:
+    sites = sum(site["rounds"] > 0 for site in summary["sites"].values())
+    where = "at one site" if sites == 1 else f"across {sites:,} sites"
+    return f"A model of {named(summary['label'])}, trained {where}"
+
+
+def _outcome(summary: Summary) -> list[Paragraph]:
+    return [Paragraph(line) for line in wording.verdict(summary)]
+
+
+def _failure(summary: Summary) -> list[Paragraph]:
+    error = summary["error"]
+    kept = "Whoever started it can fix the cause and run it again."
+    if summary["rounds"]:
+        kept = "Whoever started it can fix the cause and resume it, with fedtab run --resume."
+    return [
+        Paragraph(error, "error"),
+        Paragraph(f"There is no finished model. {kept} This page shows how far it got."),
+    ]
+
+
+def _card(summary: Summary) -> str:
+    headline = summary["headline"]
+    if not headline:
+        return ""
+    metric = headline["metric"]
+    full = (max(headline["value"], headline["baseline"]) or 1) if metric == "rmse" else 1
+    rows = (
+        Markup("<p>{}<b>{}</b></p>{}").format(
+            name, figure(metric, headline[key]), charts.bar(headline[key] / full, key)
+        )
+        for key, name in (("value", "The shared model"), ("baseline", _BASELINES[metric]))
+    )
+    return Markup('<div class="card"><h3>{} <small>{} is better</small></h3>{}</div>').format(
+        wording.METRIC_NAMES[metric], "lower" if metric == "rmse" else "higher", Markup().join(rows)
+    )
+
+
+def _tiles(summary: Summary) -> list[tuple[str, str]]:
+    rows = [site["train_rows"] for site in summary["sites"].values()]
+    came = [count for count in rows if count is not None]
+    tiles = {
+        "Sites": rows and f"{len(came):,}" + (f" of {len(rows):,}" if came != rows else ""),
+        "Training rows": came and f"{sum(came):,}",
+        "Columns": summary["data"]["columns"] and f"{summary['data']['columns']:,}",
+        "Rounds": summary["rounds"] and f"{summary['rounds']:,}",
+        "Time": operations.duration(summary["seconds"]),
+    }
+    return [(term, value) for term, value in tiles.items() if value]
+
+
+def _moment(iso: str) -> str:
+    try:
+        moment = datetime.fromisoformat(iso)
+    except ValueError:
+        return iso
+    return f"{moment.day} {moment:%B %Y, %H:%M} UTC"

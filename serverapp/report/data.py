@@ -1,0 +1,133 @@
+"""The section "Data"."""
+
+from collections import Counter
+from datetime import date, timedelta
+from typing import Any
+
+from markupsafe import Markup
+
+from serverapp.report import charts
+from serverapp.report.blocks import Block, Cell, Paragraph, Table, shaded, text
+from serverapp.wording import Summary, named, number, percent
+
+_MOST_CLASSES, _MOST_MISSING = 12, 8
+
+
+def blocks(summary: Summary) -> list[Block]:
+    data = summary["data"]
+    if not data["labels"]:
+        return []
+    tables = [
+        _targets(summary) if summary["task"] == "regression" else _labels(summary),
+        _missing(summary),
+        _differences(data["differences"]),
+        _left_out(data),
+    ]
+    absent = [
+        "",
+        "No cell that the model uses is missing.",
+        "No column's average differs much between the sites." * (len(data["labels"]) > 1),
+        "No column or row was left out.",
+    ]
+    calm = [words for words, table in zip(absent, tables, strict=True) if table is None]
+    intro = Paragraph(" ".join(["The sites described their training rows in totals only.", *calm]))
+    return [intro, *(table for table in tables if table)]
+
+
+def _labels(summary: Summary) -> Table:
+    labels, names = summary["data"]["labels"], summary["classes"]
+    note = (
+        "Each class's share of a site's training rows. A dash means none, or too few for the site "
+        "to disclose."
+    )
+    if len(names) > _MOST_CLASSES:
+        totals: Counter[str] = Counter()
+        for counts in labels.values():
+            totals.update(counts)
+        note += f" These are the {_MOST_CLASSES} commonest of {len(names):,} classes."
+        names = [name for name, _ in totals.most_common(_MOST_CLASSES)]
+    rows: list[list[str | Cell]] = []
+    for site, counts in labels.items():
+        total = summary["sites"][site]["train_rows"]
+        shares = [counts[name] / total if name in counts else None for name in names]
+        rows.append([site, f"{total:,}", *(shaded(percent(share, 0), share) for share in shares)])
+    return Table(
+        f"{named(summary['label'])} at each site", ["Site", "Rows", *names], rows, note, "heat"
+    )
+
+
+def _targets(summary: Summary) -> Table:
+    rows = [
+        [
+            site,
+            f"{summary['sites'][site]['train_rows']:,}",
+            *map(number, map(found.get, ("mean", "std"))),
+        ]
+        for site, found in summary["data"]["labels"].items()
+    ]
+    header = ("Site", "Rows", "Average", "Spread (standard deviation)")
+    return Table(f"{named(summary['label'])} at each site", header, rows)
+
+
+def _missing(summary: Summary) -> Table | None:
+    missing = summary["data"]["missing"]
+    columns = list(missing)[:_MOST_MISSING]
+    rows: list[list[str | Cell]] = []
+    for site in summary["data"]["labels"]:
+        shares = [missing[column].get(site) for column in columns]
+        rows.append([site, *(shaded(percent(share, 0), share) for share in shares)])
+    note = (
+        "The share of each column's cells that are empty or unreadable. Such rows are still used."
+    )
+    if len(missing) > len(columns):
+        note += f" These are the {len(columns)} emptiest of {len(missing):,} columns with gaps."
+    return Table("Missing cells", ["Site", *columns], rows, note, "heat") if columns else None
+
+
+def _differences(differences: list[dict[str, Any]]) -> Table | None:
+    if not differences:
+        return None
+    offsets = [
+        {site: (mean - one["mean"]) / one["std"] for site, mean in one["sites"].items()}
+        for one in differences
+    ]
+    reach = max(abs(offset) for sites in offsets for offset in sites.values())
+    rows: list[list[str | Cell]] = []
+    for one, sites in zip(differences, offsets, strict=True):
+        name = text(one["column"])
+        if one["category"] is not None:
+            name += Markup(" <small>is {}</small>").format(named(one["category"]))
+        low, high = (
+            Cell(Markup("{}<small>{}</small>").format(_mean(one, site), text(site)), "wrap")
+            for site in (min(sites, key=sites.__getitem__), max(sites, key=sites.__getitem__))
+        )
+        rows.append(
+            [name, low, high, Cell(charts.dots(charts.Axis(-reach, reach, ()), sites), "drawn")]
+        )
+    return Table(
+        "Columns that differ most between sites",
+        ("Column", "Lowest site", "Highest site", "All sites, around the overall average"),
+        rows,
+        "Each dot is a site's average. A wide gap can be real, or can mean that a site uses "
+        "another unit, or writes 0 for “unknown”.",
+        "stack",
+    )
+
+
+def _mean(difference: dict[str, Any], site: str) -> str:
+    mean = difference["sites"][site]
+    if difference["kind"] == "category":
+        return percent(mean, 0) if mean else "few or none"
+    if difference["kind"] == "date" and -700_000 < mean < 2_900_000:
+        return str(date(1970, 1, 1) + timedelta(days=mean))
+    return number(mean)
+
+
+def _left_out(data: dict[str, Any]) -> Table | None:
+    rows = [(f"Column {named(name)}", why) for name, why in data["columns_left_out"].items()]
+    rows += [
+        (f"{count:,} {'row' if count == 1 else 'rows'} at {named(site)}", why)
+        for site, reasons in data["rows_left_out"].items()
+        for why, count in reasons.items()
+    ]
+    return Table("Left out", ("What", "Why"), rows, style="prose") if rows else None

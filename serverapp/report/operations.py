@@ -1,0 +1,108 @@
+"""The sections "Operations" and "Record"."""
+
+from serverapp.report import charts
+from serverapp.report.blocks import Block, Cell, Facts, Paragraph, Table
+from serverapp.wording import Summary, counted, listed, number, which
+
+_MOST_FAILURES, _MOST_ROUNDS_NAMED = 200, 8
+
+
+def blocks(summary: Summary) -> list[Block]:
+    sites, rounds, failures = summary["sites"], summary["rounds"], summary["failures"]
+    if not sites:
+        return []
+    failed: dict[str, list[int]] = {}
+    for failure in failures:
+        failed.setdefault(failure["site"], []).append(failure["round"])
+    rows: list[list[str | Cell]] = []
+    for name, site in sites.items():
+        strip = charts.timeline(rounds, site["round_spans"], failed.get(name, [])) if rounds else ""
+        part = f"{site['rounds']:,} of {rounds:,}" if rounds else "Ready"
+        if site["train_rows"] is None:
+            part = "Failed" if name in failed else "Absent"
+        costs = [_size(site[key]) for key in ("bytes_sent", "bytes_received", "peak_memory")]
+        rows.append(
+            [name, Cell(strip, "drawn" * bool(strip)), part, duration(site["seconds"]), *costs]
+        )
+    header = ["Site", "Took part" * bool(rounds), "Rounds" if rounds else "State", "Time working"]
+    table = Table(
+        "Each site's part",
+        [*header, "Sent", "Received", "Peak memory"],
+        rows,
+        "Each strip runs from the first round to the last. Red marks a failure, and grey a round "
+        "missed." * any(0 < rounds != site["rounds"] for site in sites.values()),
+        "stack",
+    )
+    if not failures:
+        return [Paragraph("No site reported a failure."), table]
+    return [_failures(summary), table]
+
+
+def _failures(summary: Summary) -> Table:
+    alike: dict[tuple[str, str], list[int]] = {}
+    for failure in summary["failures"]:
+        alike.setdefault((failure["site"], failure["reason"]), []).append(failure["round"])
+    rows = [(site, _when(rounds), reason) for (site, reason), rounds in alike.items()]
+    note = f"The first {_MOST_FAILURES} kinds; summary.json has all." * (len(rows) > _MOST_FAILURES)
+    title = counted(len(summary["failures"]), "failure")
+    return Table(title, ("Site", "When", "Reason"), rows[:_MOST_FAILURES], note, "prose stack")
+
+
+def _when(rounds: list[int]) -> str:
+    numbers = sorted(set(rounds) - {0})
+    names = [str(number) for number in numbers[:_MOST_ROUNDS_NAMED]]
+    if len(numbers) > len(names):
+        names.append(f"{len(numbers) - len(names):,} more")
+    during = f"Round{'s' * (len(numbers) > 1)} {listed(names)}" if numbers else ""
+    return "; ".join(filter(None, ["Before training" * (0 in rounds), during]))
+
+
+def record(summary: Summary) -> list[Block]:
+    among = len(summary["sites"])
+    kinds = [
+        (
+            one["kind"],
+            one["detail"] + f" From {which(one['sites'], among)}." * (len(one["sites"]) < among),
+        )
+        for one in summary["disclosed"]
+    ]
+    run = {
+        "Run": summary["run_id"],
+        "Training plan": summary["plan"],
+        "Code digest": summary["code_digest"],
+    }
+    run["Versions"] = ", ".join(
+        f"{name} {version}" for name, version in summary["versions"].items()
+    )
+    # The page is for mailing, and paths say more about the coordinator's machine than the run.
+    settings = [
+        (name, str(value).lower() if isinstance(value, bool) else str(value).removesuffix(".0"))
+        for name, value in summary["config"].items()
+        if value != "" and name not in ("out", "resume", "server-data", "check-only")
+    ]
+    left = Facts(
+        "What left each site",
+        kinds,
+        "No row left any site. The coordinator received the following. Each site sets how many "
+        f"rows are enough for a statistic (min-count, at most {summary['min_count']} here). Totals "
+        "and weights still carry traces of the rows, so this is no guarantee of anonymity.",
+    )
+    return [
+        *([left] if kinds else []),
+        Facts("This run", [(term, value) for term, value in run.items() if value]),
+        Facts("Settings", settings, style="compact"),
+    ]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.{1 if seconds >= 1 else 2}f} s" if seconds else "—"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _size(count: int) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{number(count / size)} {unit}"
+    return f"{count} B" if count else "—"

@@ -1,0 +1,216 @@
+"""The section "Quality"."""
+
+from dataclasses import replace
+from typing import Any
+
+from serverapp.report import charts
+from serverapp.report.blocks import Block, Cell, Figure, Figures, Paragraph, Table, shaded
+from serverapp.report.charts import Series
+from serverapp.wording import Summary, counted, figure, named, number, percent
+
+_MOST_CLASSES, _MOST_LISTED, _MOST_COLUMNS = 20, 12, 12
+_COLUMNS = {
+    "accuracy": "Right answers",
+    "recall": "Found",
+    "precision": "Right when named",
+    "f1": "F1",
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "rmse": "Typical error",
+    "mae": "Average error",
+    "r2": "R²",
+}
+_SHARE = charts.axis([0, 1], percent=True)
+_SHARE = replace(_SHARE, ticks=(0, 0.25, 0.5, 0.75, 1))
+
+
+def blocks(summary: Summary) -> list[Block]:
+    quality, headline = summary["quality"], summary["headline"]
+    if not (quality and headline):
+        return []
+    words = {
+        "test": "These figures come from test rows, which the sites set aside before training.",
+        "server": "No site scored test rows, so these figures are from the coordinator's rows.",
+        "validation": "No site scored test rows. These figures come from the validation rows that "
+        "the model was chosen on, so they flatter it a little.",
+    }[headline["source"]]
+    if summary["task"] == "binary":
+        words += (
+            f" The model answers {named(summary['classes'][1])} when it puts the chance of that at "
+            f"{percent(summary['threshold'] or 0.5).replace('.0%', '%')} or more."
+        )
+    found: list[Block | None] = [Paragraph(words), _by_site(summary)]
+    if summary["task"] == "regression":
+        figures = _error_plots(quality, summary["label"])
+    else:
+        found += [_by_class(summary), _confusion(summary)]
+        figures = _curves(summary)
+    found += [Figures(figures) if figures else None, _importance(quality["importance"])]
+    return [block for block in found if block]
+
+
+def _by_site(summary: Summary) -> Table:
+    headline, final = summary["headline"], summary["metrics"]
+    lines = [(n, s["test_rows"], s["metrics"]) for n, s in summary["sites"].items() if s["metrics"]]
+    whole = "Coordinator's rows" if headline["source"] == "server" else "All sites"
+    lines.insert(0, (whole, headline["rows"], final[headline["source"]]))
+    if final["server"] and headline["source"] != "server":
+        lines.insert(1, ("Coordinator's rows", summary["server_rows"], final["server"]))
+    shown = [name for name in _COLUMNS if any(name in found for _, _, found in lines)]
+    rows = [
+        [name, f"{count or 0:,}", *(figure(metric, found.get(metric)) for metric in shown)]
+        for name, count, found in lines
+    ]
+    note = (
+        "F1 balances misses against false alarms. AUROC and AUPRC say how well the model ranks "
+        "rows. For each, 1 is perfect. A dash means too few rows of a class to say."
+    )
+    if summary["task"] == "regression":
+        note = (
+            "The typical error (RMSE) weighs large misses more than the average error (MAE) does. "
+            "R² is the share of the variation that the model explains: 1 is perfect."
+        )
+    return Table("By site", ["Site", "Rows", *(_COLUMNS[name] for name in shown)], rows, note)
+
+
+def _by_class(summary: Summary) -> Table | None:
+    classes = summary["quality"]["classes"]
+    names, title = list(classes), "By class"
+    if len(names) > _MOST_CLASSES:
+        names = sorted(names, key=lambda name: classes[name]["f1"])[:_MOST_LISTED]
+        title = f"The {len(names)} hardest of {len(classes):,} classes"
+    shown = ["recall", "precision", "f1"] + ["auroc", "auprc"] * (summary["task"] != "binary")
+    rows = [
+        [name, f"{classes[name]['rows']:,}", *(figure(m, classes[name][m]) for m in shown)]
+        for name in names
+    ]
+    note = (
+        "Of a class's rows, how many the model found (recall); and when it named the class, how "
+        "often it was right (precision)."
+    )
+    if hidden := len(summary["classes"]) - len(classes):
+        note += (
+            f" Not shown: {counted(hidden, 'class', 'classes')} with fewer than "
+            f"{summary['min_count']} rows."
+        )
+    header = ["Class", "Rows", *(_COLUMNS[name] for name in shown)]
+    return Table(title, header, rows, note) if rows else None
+
+
+def _confusion(summary: Summary) -> Table | None:
+    names, classes = summary["classes"], summary["quality"]["classes"]
+    cells = {(true, given): rows for true, given, rows in summary["quality"]["confusion"]}
+    if len(names) > _MOST_CLASSES:
+        worst = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda p: -cells[p])
+        mistakes = [(names[t], names[g], f"{cells[t, g]:,}") for t, g in worst[:_MOST_LISTED]]
+        header = ("True class", "The model's answer", "Rows")
+        return Table("The commonest mix-ups", header, mistakes, style="prose") if worst else None
+    rows: list[list[str | Cell]] = []
+    for true, name in enumerate(names):
+        if name in classes:
+            counts = [cells.get((true, given), 0) for given in range(len(names))]
+            rows.append([name, *(shaded(f"{count:,}", count / sum(counts)) for count in counts)])
+    note = (
+        "The confusion matrix: true classes down the side, and the model's answers along the top. "
+        "Right answers lie on the diagonal."
+    )
+    return Table("What it mixes up", ["Truth", *names], rows, note, "heat") if rows else None
+
+
+def _curves(summary: Summary) -> list[Figure]:
+    quality, binary = summary["quality"], summary["task"] == "binary"
+    if "roc" not in quality:
+        return []
+    roc, precise, calibration = quality["roc"], quality["precision_recall"], quality["calibration"]
+    mean = "" if binary else " This is the mean over the classes."
+
+    def chart(title: str, x: str, y: str, series: list[Series], note: str) -> Figure:
+        axes = replace(_SHARE, title=x), replace(_SHARE, title=y)
+        return Figure(title, charts.plot(title, *axes, series), note)
+
+    return [
+        chart(
+            "Finds against false alarms",
+            "False alarms",
+            "Cases found",
+            [
+                Series("Guessing", (0, 1), (0, 1), "guide"),
+                Series("The model", [0, *roc["false_positive_rate"]], [0, *roc["recall"]]),
+            ],
+            f"The ROC curve. The nearer the top left corner, the better.{mean}",
+        ),
+        chart(
+            "The price of finding more",
+            "Cases found",
+            "Right when named",
+            [
+                Series("Guessing", (0, 1), [precise["baseline"]] * 2, "guide"),
+                Series("The model", precise["recall"], precise["precision"]),
+            ],
+            f"The precision-recall curve. The longer it stays high, the better.{mean}",
+        ),
+        chart(
+            "Can its odds be trusted?",
+            "The chance that it gave",
+            "How often it came true",
+            [
+                Series("Ideal", (0, 1), (0, 1), "guide"),
+                Series(
+                    "Groups of rows", calibration["predicted"], calibration["observed"], "main dots"
+                ),
+            ],
+            "Calibration. On the line, what it calls 70% likely happens 70% of the time.",
+        ),
+    ]
+
+
+def _error_plots(quality: dict[str, Any], label: str) -> list[Figure]:
+    figures = []
+    if groups := quality.get("calibration"):
+        both = charts.axis(groups["predicted"] + groups["observed"])
+        ends = (both.low, both.high)
+        series = [
+            Series("Ideal", ends, ends, "guide"),
+            Series("Groups of rows", groups["predicted"], groups["observed"], "main dots"),
+        ]
+        title, axes = (
+            "Predicted against true",
+            [replace(both, title=t) for t in ("Predicted", "True")],
+        )
+        note = (
+            f"Each dot is the average {named(label)} of rows with similar predictions. Single rows "
+            "scatter more widely."
+        )
+        figures.append(Figure(title, charts.plot(title, axes[0], axes[1], series), note))
+    if errors := quality.get("errors"):
+        sizes, shares = errors["size"], errors["share_within"]
+        x, y = (
+            charts.axis([0, *sizes], "Size of the error"),
+            replace(_SHARE, title="Rows within it"),
+        )
+        title, line = "How far off it is", Series("The model", [0, *sizes], [0, *shares])
+        middle = len(sizes) // 2
+        note = (
+            f"About {percent(shares[middle], 0)} of predictions are within "
+            f"{number(sizes[middle])} of the truth."
+        )
+        figures.append(Figure(title, charts.plot(title, x, y, [line]), note))
+    return figures
+
+
+def _importance(rises: dict[str, float]) -> Table | None:
+    useful = sorted((c for c in rises if rises[c] > 0), key=lambda column: -rises[column])
+    if not useful:
+        return None
+    total = sum(rises[column] for column in useful)
+    rows: list[list[str | Cell]] = [
+        [c, Cell(charts.bar(rises[c] / rises[useful[0]]), "drawn"), percent(rises[c] / total, 0)]
+        for c in useful[:_MOST_COLUMNS]
+    ]
+    note = (
+        "Each column's share of the harm done by shuffling one column at a time within each site "
+        "(permutation importance). It shows what the model uses, not what causes what."
+    )
+    if len(rises) > len(rows):
+        note += f" These are the top {len(rows)} of {len(rises):,}."
+    return Table("Columns that it relies on", ("Column", "", "Share"), rows, note, "bars")

@@ -1,0 +1,55 @@
+"""The section "Training"."""
+
+from dataclasses import replace
+
+from serverapp.report import charts
+from serverapp.report.blocks import Block, Figure, Figures, Paragraph
+from serverapp.report.charts import Series
+from serverapp.wording import METRIC_NAMES, Summary, counted
+
+_NOTES = {
+    "accuracy": "On validation rows. Higher is better.",
+    "auprc": "On validation rows. Higher is better.",
+    "rmse": "On validation rows. Lower is better.",
+    "loss": "A finer measure of error, by which the round is chosen. Lower is better.",
+}
+
+
+def blocks(summary: Summary) -> list[Block]:
+    if not summary["rounds"]:
+        return []
+    best, rounds = summary["best_round"], counted(summary["rounds"], "round")
+    words = "In a round, each site trains the model a little, and their results are combined. "
+    if not summary["history"]["validation"]:
+        words += f"No validation rows scored the {rounds} of this run."
+    elif best:
+        words += (
+            f"Of {rounds}, round {best:,} did best on validation rows, which the sites hold back "
+            "from training."
+        )
+    if summary["status"] == "completed":
+        words += f" The model is that of round {best:,}. Test rows played no part in the choice."
+    figures = [_figure(summary, metric) for metric in (summary["history"]["metric"], "loss")]
+    return [Paragraph(words), Figures([figure for figure in figures if figure])]
+
+
+def _figure(summary: Summary, metric: str) -> Figure | None:
+    history = summary["history"]
+    rounds = history["round"]
+    sources = [(name, found, "site") for name, found in history["sites"].items()]
+    sources.append(("Coordinator's rows", history["server"], "server"))
+    sources.append(("All sites", history["validation"], "main"))
+    series = [
+        Series(n, rounds, found[metric], style) for n, found, style in sources if metric in found
+    ]
+    note = _NOTES[metric]
+    if metric == "loss" and not series:
+        series, note = [Series("All sites", rounds, history["train_loss"])], "On training rows."
+    values = [value for one in series for value in one.y if value is not None]
+    if not values:
+        return None
+    x = charts.axis([0, max(4, rounds[-1])], "Round")
+    x = replace(x, high=max(4, rounds[-1]), ticks=[t for t in x.ticks if t <= max(4, rounds[-1])])
+    y = charts.axis(values, percent=metric == "accuracy")
+    title = f"{METRIC_NAMES[metric]} by round"
+    return Figure(title, charts.plot(title, x, y, series, summary["best_round"]), note)

@@ -1,0 +1,170 @@
+"""A run's record as summary.json, which holds every figure of the report. See docs/report.md."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from fedtab.assessment import Assessment, headline_metric
+from fedtab.config import config_values
+from fedtab.metrics import Scores, merge
+from fedtab.plan import describe
+from fedtab.schema import Schema
+from serverapp.record import Cost, Record
+from serverapp.summary import data, quality
+from serverapp.summary.disclosure import disclosed
+from serverapp.wording import verdict
+
+__all__ = ["summarise", "verdict"]
+
+FORMAT_VERSION = 1
+
+
+def summarise(record: Record) -> dict[str, Any]:
+    """Strict JSON, for a record at any stage. One that is still running counts as interrupted."""
+    schema = record.job.schema if record.job else None
+    assessments = dict(sorted(record.assessments.items()))
+    policies = [profile.min_count for profile in record.profiles.values()]
+    least = max(policies + [one.min_count for one in assessments.values()], default=1)
+    scores = {
+        "test": merge(one.test for one in assessments.values()),
+        "validation": merge(one.validation for one in assessments.values()),
+        "server": record.server_scores,
+    }
+    best = record.learning.best if record.learning else None
+    completed = record.status == "completed"
+    best_round = best.round if best else len(record.rounds) if completed else None
+    final = {
+        name: quality.shown(one, 1 if name == "server" else least) for name, one in scores.items()
+    }
+    for past in record.rounds:
+        if past.number == best_round:
+            final["validation"] = final["validation"] or past.metrics
+            final["server"] = final["server"] or past.server_metrics
+    source = next((name for name in ("test", "server", "validation") if scores[name]), None)
+    basis = scores[source] if source else None
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "status": "completed" if completed else "failed",
+        "error": "" if completed else record.error or "the run was interrupted.",
+        "run_id": record.run_id,
+        "started": record.started,
+        "seconds": record.seconds,
+        "label": schema.label if schema else record.config.label,
+        "task": schema.task if schema else None,
+        "classes": list(schema.classes) if schema else [],
+        "rounds": len(record.rounds),
+        "best_round": best_round,
+        "threshold": best.threshold if best else None,
+        "min_count": least,
+        "headline": _headline(schema, source, basis, final[source]) if source and basis else None,
+        "metrics": final,
+        "server_rows": record.server_scores.rows if record.server_scores else None,
+        "sites": _sites(record),
+        "failures": [asdict(failure) for failure in record.failures],
+        "history": _history(record, schema),
+        "quality": quality.summarise(schema, basis, assessments, least)
+        if schema and basis
+        else None,
+        "data": data.summarise(record, schema),
+        "disclosed": disclosed(record),
+        "plan": describe(record.job.plan) if record.job else None,
+        "config": config_values(record.config),
+        "versions": record.versions,
+        "code_digest": record.code_digest,
+    }
+    return dict(_strict(summary))
+
+
+def _headline(
+    schema: Schema | None, source: str, scores: Scores, found: dict[str, float]
+) -> dict[str, Any] | None:
+    """The leading metric, beside what a model that ignores every column would score."""
+    if schema is None:
+        return None
+    metric = headline_metric(schema)
+    metric = metric if metric in found else "accuracy"
+    return {
+        "metric": metric,
+        "value": found[metric],
+        "baseline": quality.baseline(schema, scores, metric),
+        "source": source,
+        "rows": scores.rows,
+    }
+
+
+def _sites(record: Record) -> dict[str, Any]:
+    failed = (failure.site for failure in record.failures if failure.site)
+    present: dict[str, list[int]] = {}
+    for past in record.rounds:
+        for name in past.sites:
+            present.setdefault(name, []).append(past.number)
+    sites = {}
+    for name in sorted({*record.expected, *record.profiles, *failed}):
+        profile, assessment = record.profiles.get(name), record.assessments.get(name)
+        sites[name] = {
+            "train_rows": profile.train_rows if profile else None,
+            **_results(assessment),
+            "rounds": len(present.get(name, ())),
+            "round_spans": _spans(present.get(name, ())),
+            **asdict(record.costs.get(name, Cost())),
+        }
+    return sites
+
+
+def _results(assessment: Assessment | None) -> dict[str, Any]:
+    found = assessment or Assessment(0)
+    comparison = found.comparison
+    return {
+        "test_rows": found.test.rows if found.test else None,
+        "metrics": quality.shown(found.test, found.min_count),
+        "comparison": comparison
+        and {**asdict(comparison), "gain": comparison.gain, "verdict": comparison.verdict},
+        "not_compared": (found.not_compared or None) if assessment else "absent",
+    }
+
+
+def _spans(numbers: Iterable[int]) -> list[list[int]]:
+    """Increasing numbers as unbroken runs `[first, last]`."""
+    spans: list[list[int]] = []
+    for number in numbers:
+        if spans and spans[-1][1] == number - 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    return spans
+
+
+def _history(record: Record, schema: Schema | None) -> dict[str, Any]:
+    """A list for each figure, with an entry for each round."""
+
+    def columns(rows: list[dict[str, float]], names: Iterable[str]) -> dict[str, Any]:
+        return {n: [row.get(n) for row in rows] for n in names if any(n in row for row in rows)}
+
+    rounds = record.rounds
+    everything = ("loss", "accuracy", "f1", "auroc", "auprc", "rmse", "mae", "r2")
+    # One site's AUPRC may rest on fewer positives than its policy allows.
+    by_site = ("loss", "rmse" if schema and schema.task == "regression" else "accuracy")
+    return {
+        "metric": headline_metric(schema) if schema else None,
+        "round": [past.number for past in rounds],
+        "seconds": [past.seconds for past in rounds],
+        "train_loss": [past.train_loss for past in rounds],
+        "validation": columns([past.metrics for past in rounds], everything),
+        "server": columns([past.server_metrics for past in rounds], everything),
+        "sites": {
+            name: columns([past.site_metrics.get(name, {}) for past in rounds], by_site)
+            for name in sorted(record.profiles)
+        },
+    }
+
+
+def _strict(value: Any) -> Any:
+    """A copy that JSON can hold exactly: what is not a finite number becomes None."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return value

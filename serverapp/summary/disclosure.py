@@ -1,0 +1,81 @@
+"""The kinds of information that left the sites, for as far as the run got.
+
+tests/unit/test_summary.py fails when a message gains a field, so that this list is kept true.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from serverapp.record import Record
+
+
+def disclosed(record: Record) -> list[dict[str, Any]]:
+    """Each kind, what it holds, and the sites that it left."""
+    kinds: list[dict[str, Any]] = []
+
+    def add(sites: Iterable[str], kind: str, detail: str) -> None:
+        if names := sorted(sites):
+            kinds.append({"kind": kind, "detail": detail, "sites": names})
+
+    add(
+        record.profiles,
+        "The table's form",
+        "Column names and kinds. Counts of rows, and of each column's missing, distinct and "
+        "unreadable cells, with the line of the first unreadable one. Whether a column holds whole "
+        "numbers, repeats another or gives the label away. Remarks on how the file was read.",
+    )
+    add(
+        record.profiles,
+        "Column statistics",
+        "For numbers and dates: the mean, the spread, the count of zeros, and rounded points that "
+        "outline the distribution, each standing for a group of rows. Each label or other value "
+        "that enough rows share, with its count.",
+    )
+    if record.job:
+        plan, regression = record.job.plan, record.job.schema.task == "regression"
+        trained = {site for past in record.rounds for site in past.sites}
+        extras = {
+            " The optimiser's running mean of squared gradients.": plan.shared_moments,
+            " The mean gradient.": plan.strategy == "scaffold",
+            " For each class with enough rows, its count and its mean inside the model.": (
+                plan.strategy == "fedproto"
+            ),
+        }
+        add(
+            trained,
+            "Model updates",
+            "In each round, the model's weights after training at the site, its row count and its "
+            "training loss." + "".join(words for words, sent in extras.items() if sent),
+        )
+        tested = {site: one for site, one in record.assessments.items() if one.test}
+        add(
+            {site for past in record.rounds for site in past.site_metrics} | tested.keys(),
+            "Scores",
+            "On validation rows in each round and on test rows at the end: "
+            + (
+                "sums of errors and of targets. At the end, also the mean prediction, target and "
+                "error of groups of rows."
+                if regression
+                else "the total loss, counts of rows by true and predicted class, and counts by "
+                "class in narrow bands of the model's score. A count can be 1, but doesn't say "
+                "which row it is."
+            ),
+        )
+        add(tested, "Column importance", "How much the loss rises when each column is shuffled.")
+        add(
+            (site for site, one in tested.items() if one.comparison),
+            "The comparison",
+            "One score for the model that the site trained alone, and a range for the difference. "
+            "That model itself stayed at the site.",
+        )
+    add(
+        record.costs.keys() | record.profiles.keys(),
+        "Housekeeping",
+        "The site's name and min-count, time and memory used, and a hash of its file.",
+    )
+    add(
+        {failure.site for failure in record.failures}.intersection(record.costs),
+        "Errors",
+        "If a failure was the site's own, its reason, which holds no cell.",
+    )
+    return kinds

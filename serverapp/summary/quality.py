@@ -1,0 +1,155 @@
+"""How good the chosen model is, from the sites' merged statistics.
+
+`least` is the strictest site's `min-count`. No figure here describes fewer rows than that.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fedtab import ranking
+from fedtab.assessment import Assessment, Group
+from fedtab.metrics import Scores, class_metrics, metrics
+from fedtab.ranking import Array, Tally
+from fedtab.schema import Schema
+
+# Closer together near 0, where a good model's ROC curve does all its rising.
+_FALSE_ALARMS = np.round(np.linspace(0, 1, 101) ** 2, 4)
+_RECALLS = np.round(np.linspace(0, 1, 101), 2)
+_CALIBRATION_EDGES = np.array([0.01, 0.03, *np.arange(1, 10) / 10, 0.97])
+_FEWEST_CALIBRATION_ROWS = 20
+_MOST_POINTS = 20
+_BY_CLASS = ("precision", "recall", "f1", "auroc", "auprc")
+
+
+def shown(scores: Scores | None, least: int) -> dict[str, float]:
+    """The metrics, without those that rest on too few rows of one of two classes."""
+    if scores is None:
+        return {}
+    found = metrics(scores)
+    if scores.classes == 2 and class_metrics(scores)["rows"].min() < least:
+        return {name: found[name] for name in ("loss", "accuracy")}
+    return found
+
+
+def baseline(schema: Schema, scores: Scores, metric: str) -> float:
+    """The metric of always giving the training rows' mean, or their commonest class."""
+    if errors := scores.errors:
+        return float(np.sqrt(errors.target_squared / scores.rows) * errors.scale)
+    given = 1 if metric == "auprc" else np.argmax(schema.class_counts)
+    return float(class_metrics(scores)["rows"][given] / scores.rows)
+
+
+def summarise(
+    schema: Schema, scores: Scores, assessments: dict[str, Assessment], least: int
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"importance": _importance(assessments.values())}
+    if schema.task == "regression":
+        return found | _errors(schema, assessments.values())
+    assert scores.confusion is not None
+    by_class = class_metrics(scores)
+    enough = by_class["rows"] >= least
+    columns = {name: by_class[name].tolist() for name in _BY_CLASS}
+    found["classes"] = {
+        schema.classes[index]: {"rows": int(by_class["rows"][index])}
+        | {name: columns[name][index] for name in _BY_CLASS}
+        for index in np.flatnonzero(enough)
+    }
+    true, decided = np.divmod(scores.confusion.keys.astype(np.int64), scores.classes)
+    cells = np.column_stack([true, decided, scores.confusion.counts.astype(np.int64)])
+    found["confusion"] = cells[enough[true]].tolist()
+    if scores.histogram is None or enough.sum() < 2:
+        for figures in found["classes"].values():
+            figures.update(auroc=None, auprc=None)
+        return found
+    binary = scores.classes == 2
+    found |= _curves(scores.histogram, [0] if binary else np.flatnonzero(enough).tolist())
+    found["calibration"] = _calibration(scores.histogram, 0 if binary else scores.classes, least)
+    return found
+
+
+def _curves(histogram: Tally, questions: list[int]) -> dict[str, Any]:
+    """ROC and precision-recall curves on a fixed grid, as means over the questions."""
+    found, precise, chance = [], [], []
+    for question in questions:
+        _, yes, no = ranking.sweep(histogram, question)
+        true, false = np.cumsum(yes), np.cumsum(no)
+        if true.size and true[-1] and false[-1]:
+            recall = true / true[-1]
+            found.append(np.interp(_FALSE_ALARMS, np.r_[0, false / false[-1]], np.r_[0, recall]))
+            reached = np.searchsorted(recall, np.maximum(_RECALLS, 1e-12))
+            precise.append((true / (true + false))[reached])
+            chance.append(true[-1] / (true[-1] + false[-1]))
+    if not found:
+        return {}
+    return {
+        "roc": {"false_positive_rate": _FALSE_ALARMS.tolist(), "recall": _mean(found)},
+        "precision_recall": {
+            "recall": _RECALLS.tolist(),
+            "precision": _mean(precise),
+            "baseline": float(np.mean(chance)),
+        },
+    }
+
+
+def _mean(curves: list[Array]) -> list[float]:
+    return list(np.mean(curves, axis=0).round(4).tolist())
+
+
+def _calibration(histogram: Tally, question: int, least: int) -> dict[str, Any]:
+    """How often the model was right, against how sure it was."""
+    probability, yes, no = ranking.sweep(histogram, question)
+    bins = np.searchsorted(_CALIBRATION_EDGES, probability)
+    sums = np.column_stack(
+        [np.bincount(bins, w) for w in (yes + no, probability * (yes + no), yes)]
+    )
+    rows, means = _pooled(sums, max(least, _FEWEST_CALIBRATION_ROWS))
+    return {"rows": rows, "predicted": means[:, 0].tolist(), "observed": means[:, 1].tolist()}
+
+
+def _pooled(sums: Array, least: float) -> tuple[list[int], Array]:
+    """Join neighbouring lines of `[rows, sums...]` until each has enough rows; give their means."""
+    pools = [np.zeros(sums.shape[1])]
+    for line in sums:
+        if pools[-1][0] >= least:
+            pools.append(line)
+        else:
+            pools[-1] = pools[-1] + line
+    if len(pools) > 1 and pools[-1][0] < least:
+        pools[-2:] = [pools[-2] + pools[-1]]
+    totals = np.array([pool for pool in pools if pool[0]]).reshape(-1, sums.shape[1])
+    return [round(rows) for rows in totals[:, 0]], totals[:, 1:] / totals[:, :1]
+
+
+def _errors(schema: Schema, assessments: Iterable[Assessment]) -> dict[str, Any]:
+    """A regression's error plots, in the target's units."""
+
+    def pooled(groups: list[Group]) -> tuple[list[int], Array]:
+        ordered = sorted(groups, key=lambda group: group.means[0])
+        sums = np.array([np.multiply([1, *group.means], group.rows) for group in ordered])
+        return _pooled(sums, sums[:, 0].sum() / _MOST_POINTS)
+
+    sites, found = list(assessments), {}
+    if groups := [group for site in sites for group in site.by_prediction]:
+        rows, means = pooled(groups)
+        predicted, observed = (means * schema.target_std + schema.target_mean).T.tolist()
+        found["calibration"] = {"rows": rows, "predicted": predicted, "observed": observed}
+    if groups := [group for site in sites for group in site.by_error]:
+        rows, means = pooled(groups)
+        within = (np.cumsum(rows) - np.divide(rows, 2)) / sum(rows)
+        sizes = means[:, 0] * schema.target_std
+        found["errors"] = {"size": sizes.tolist(), "share_within": within.tolist()}
+    return found
+
+
+def _importance(assessments: Iterable[Assessment]) -> dict[str, float]:
+    """Means over the sites that measured a column, weighted by their test rows; largest first."""
+    sums: dict[str, float] = {}
+    rows: dict[str, int] = {}
+    for site in assessments:
+        for column, rise in site.importance.items():
+            if site.test:
+                sums[column] = sums.get(column, 0) + rise * site.test.rows
+                rows[column] = rows.get(column, 0) + site.test.rows
+    return dict(sorted(((c, sums[c] / rows[c]) for c in sums), key=lambda pair: -pair[1]))
