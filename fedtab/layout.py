@@ -1,0 +1,59 @@
+"""Where things are in a data folder."""
+
+from pathlib import Path
+
+from fedtab.errors import UsageError, quote
+from fedtab.tables import SUFFIXES
+
+
+def site_files(data: Path) -> dict[str, Path]:
+    """Find each site's table in `data/client_data`, by site name, sorted."""
+    folder = data / "client_data"
+    if not folder.is_dir():
+        if data.is_file():
+            advice = "It is one file: `fedtab split` cuts a table into sites."
+        elif data.is_dir():
+            advice = "It needs a folder client_data, with one table per site."
+        else:
+            advice = "It doesn't exist."
+        raise UsageError(f"{quote(data)} is not a data folder. {advice}")
+    files: dict[str, Path] = {}
+    for name, path in _tables(folder):
+        if name in files:
+            raise _twins(files[name], path)
+        files[name] = path
+    if not files:
+        raise UsageError(
+            f"{quote(folder)} holds no table. Add one file per site ({', '.join(SUFFIXES)})."
+        )
+    return files
+
+
+def validation_file(server_data: Path) -> Path | None:
+    """Find the coordinator's own table: `val.csv`, or `val` in another format."""
+    tables = _tables(server_data) if server_data.is_dir() else []
+    found = [path for name, path in tables if name.lower() == "val"]
+    if len(found) > 1:
+        raise _twins(*found[:2])
+    return found[0] if found else None
+
+
+def _tables(folder: Path) -> list[tuple[str, Path]]:
+    """List tables by stem, without hidden files and the lock files of an open Excel."""
+    try:
+        paths = [path for path in folder.iterdir() if not path.name.startswith((".", "~$"))]
+    except OSError as error:
+        raise UsageError(f"can't list {quote(folder)}: {error.strerror}.") from error
+    return sorted(
+        (path.name[: -len(suffix)], path)
+        for path in paths
+        for suffix in SUFFIXES
+        if path.name.lower().endswith(suffix) and not path.is_dir()
+    )
+
+
+def _twins(first: Path, second: Path) -> UsageError:
+    return UsageError(
+        f"{quote(first.name)} and {quote(second.name)} in {quote(first.parent)} have the same "
+        "name but for the format. Move or rename one."
+    )

@@ -1,0 +1,160 @@
+"""Gathers batches of text cells into columns, in little memory.
+
+Most columns of a large file hold plain numbers. These are converted as they arrive and their text
+is dropped. If such a column turns out to hold more than that, it alone is read a second time.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedtab.errors import FedtabError
+from fedtab.tables import MOST_CELL_LENGTH, MOST_ROWS, key
+from fedtab.tables.columns import Plain, Written, interpret
+from fedtab.tables.header import Header, Row
+from fedtab.tables.numerals import EITHER_WAY, MISSING, among, as_floats
+from fedtab.tables.table import EXACT, Indices, Mask, Table, matches
+
+_BATCH_CELLS = 200_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    columns: Sequence[pa.Array]
+    lines: Indices
+
+    def without(self, rows: Mask) -> "Batch":
+        if not rows.any():
+            return self
+        return Batch([column.filter(~rows) for column in self.columns], self.lines[~rows])
+
+
+def batched(rows: Iterable[tuple[int, Row]], width: int) -> Iterator[Batch]:
+    """Turn rows of one width, each with its line, into batches."""
+    remaining = iter(rows)
+    while some := list(islice(remaining, max(1, _BATCH_CELLS // width))):
+        lines, cells = zip(*some, strict=True)
+        columns = [pa.array(column, pa.string()) for column in zip(*cells, strict=True)]
+        yield Batch(columns, np.array(lines))
+
+
+def gather(
+    header: Header, batches: Callable[[], Iterable[Batch]], most_rows: int, delimiter: str = ","
+) -> Table:
+    """Build a table. Empty rows are no rows, and rows that repeat the header are counted."""
+    check_rows(most_rows)
+    gatherers = [_Gatherer(most_rows) for _ in header.names]
+    lines, repeats = [np.zeros(0, np.int32)], 0
+    for batch in batches():
+        _check_lengths(batch)
+        data, repeated = _data_rows(batch, header)
+        repeats += repeated
+        lines.append(data.lines.astype(np.int32))
+        for gatherer, cells in zip(gatherers, data.columns, strict=True):
+            gatherer.add(cells)
+    if late := [place for place, gatherer in enumerate(gatherers) if gatherer.gave_up]:
+        for batch in batches():
+            data, _ = _data_rows(batch, header)
+            for place in late:
+                gatherers[place].texts.append(data.columns[place].dictionary_encode())
+    all_lines = np.concatenate(lines)
+    columns = interpret(header, [g.result() for g in gatherers], all_lines, delimiter)
+    left_out = {"repeats the header": repeats, "holds units": int(header.has_units)}
+    remarks = ("The lines above the header are skipped.",) * bool(header.index)
+    return Table(columns, all_lines, {why: n for why, n in left_out.items() if n}, (), remarks)
+
+
+def check_rows(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise FedtabError(f"the table has more than {MOST_ROWS:,} rows, the limit. Use a sample.")
+
+
+def too_long(line: int) -> FedtabError:
+    return FedtabError(
+        f"a cell on line {line} is longer than {MOST_CELL_LENGTH:,} characters, the limit. "
+        "Look for a quote that is never closed, or remove that column."
+    )
+
+
+def _check_lengths(batch: Batch) -> None:
+    for cells in batch.columns:
+        if cells.nbytes > MOST_CELL_LENGTH and (
+            pc.max(pc.binary_length(cells)).as_py() > MOST_CELL_LENGTH
+        ):
+            lengths = pc.utf8_length(cells).to_numpy()
+            if lengths.max() > MOST_CELL_LENGTH:
+                raise too_long(batch.lines[lengths.argmax()])
+
+
+def _data_rows(batch: Batch, header: Header) -> tuple[Batch, int]:
+    empty = _rows_equal_to(batch, [""] * len(header.names))
+    repeated = _rows_equal_to(batch, header.names) & (len(header.names) > 1)
+    return batch.without(empty | repeated), int(repeated.sum())
+
+
+def _rows_equal_to(batch: Batch, row: Row) -> Mask:
+    equal = np.ones(len(batch.lines), bool)
+    for cells, text in zip(batch.columns, row, strict=True):
+        bare = pc.utf8_lower(pc.utf8_trim(cells, " \t\r\n\xa0\ufeff\x00\x1a"))
+        equal &= np.asarray(pc.equal(bare, key(text)))
+        if not equal.any():
+            break
+    return equal
+
+
+class _Gatherer:
+    """One column: numbers for as long as they are plain, otherwise texts."""
+
+    def __init__(self, most_rows: int) -> None:
+        self.texts: list[pa.DictionaryArray] = []
+        self.gave_up = False
+        self._numbers = np.empty(most_rows)
+        self._rows = 0
+        self._mark = ""
+        self._has_gaps = False
+
+    def add(self, cells: pa.Array) -> None:
+        if self.gave_up or not len(cells):
+            return
+        if self.texts or not self._add_numbers(cells):
+            self._numbers = np.empty(0)
+            self.gave_up = self._rows > 0
+            if not self.gave_up:
+                self.texts.append(cells.dictionary_encode())
+
+    def result(self) -> Plain | Written:
+        if not self.texts:
+            return Plain(self._numbers[: self._rows], self._mark)
+        texts, self.texts = self.texts, []
+        return Written(pa.chunked_array(texts).combine_chunks())
+
+    def _add_numbers(self, cells: pa.Array) -> bool:
+        if self._has_gaps:
+            cells = pc.ascii_trim_whitespace(cells)
+            cells = pc.if_else(among(cells, MISSING), None, cells)
+        characters = bytes(cells.buffers()[2] or b"")
+        marks = "".join(mark for mark in ".," if mark.encode() in characters)
+        try:
+            numbers = as_floats(pc.replace_substring(cells, ",", ".") if marks == "," else cells)
+        except pa.ArrowInvalid:
+            if self._has_gaps:
+                return False
+            self._has_gaps = True
+            return self._add_numbers(cells)
+        if marks and marks != self._mark:
+            proof = np.asarray(pc.match_substring(cells, marks).fill_null(False))
+            if self._mark or not (proof & ~matches(cells, EITHER_WAY)).any():
+                return False
+            self._mark = marks
+        # Codes such as 007, and very long ones, would not survive as numbers.
+        if not self._rows and matches(cells, r"^0\d").any():
+            return False
+        if (np.isfinite(numbers) & (np.abs(numbers) >= EXACT)).any():
+            return False
+        self._numbers[self._rows : self._rows + len(numbers)] = numbers
+        self._rows += len(numbers)
+        return True

@@ -1,0 +1,154 @@
+"""Finds the header among a file's first rows. No error here quotes a cell, or a name."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from fedtab.errors import FedtabError
+from fedtab.tables import MOST_COLUMNS, UNNAMED, key, tidy
+from fedtab.tables.numerals import MISSING
+
+Row = Sequence[str]
+SAMPLE_ROWS = 100
+_FIGURE = re.compile(r"[-+($€£]*[.,]?\d[\d\s.,:/%)+-]*([eE][+-]?\d+)?")
+_COMMENT = re.compile(r"\s*(#|```)")
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    """As written, up to the last one that isn't blank."""
+    index: int = 0
+    """Of the header among the rows."""
+    has_units: bool = False
+    """Whether the row below the header holds units."""
+    known: int = 0
+    """How many of the expected names it has."""
+
+    def __post_init__(self) -> None:
+        if len(self.names) > MOST_COLUMNS:
+            raise FedtabError(
+                f"the table has {len(self.names):,} columns, and the limit is {MOST_COLUMNS:,}. "
+                "Keep the ones that matter."
+            )
+
+    def unique_names(self) -> list[tuple[str, str]]:
+        """Name blank and repeated columns as pandas does. Pair each with the name it repeats."""
+        names = [tidy(name) or f"{UNNAMED}{place}" for place, name in enumerate(self.names)]
+        taken = {key(name) for name in names}
+        first: dict[str, str] = {}
+        unique = []
+        for name in names:
+            if key(name) not in first:
+                first[key(name)] = name
+                unique.append((name, ""))
+                continue
+            number = 1
+            while key(f"{name}.{number}") in taken:
+                number += 1
+            taken.add(key(f"{name}.{number}"))
+            unique.append((f"{name}.{number}", first[key(name)]))
+        return unique
+
+
+def find_header(rows: Sequence[Row], expected: Sequence[str]) -> Header:
+    """Skip titles and notes: the header is the first full row, unless a later one fits better.
+
+    `expected` has the names that the caller will look for.
+    """
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    if not any(filled):
+        raise FedtabError("the file is empty. Export the table again.")
+    wanted = {key(name) for name in expected}
+    usual = sorted(count for count in filled if count)[sum(map(bool, filled)) * 3 // 4]
+    full = [index for index, count in enumerate(filled) if 2 * count > usual]
+    known = {i: len(wanted.intersection(map(key, _names(rows[i])))) for i in full[:12]}
+    first = next((i for i in full if not _is_note(rows[i], rows[full[-1]])), full[0])
+    index = max(known, key=lambda i: (known[i], i >= first, _is_wordy(rows[i]), -i))
+    if not known[index] or (index > first and not _is_wordy(rows[index])):
+        index = first
+    names = _names(rows[index])
+    below = [row for row in rows[index + 1 :] if any(map(str.strip, row)) and row != rows[index]]
+    if _is_data(names, below[:30], wanted):
+        raise FedtabError(
+            "the table has no header: its first row looks like data. "
+            "Add a first line with the columns' names."
+        )
+    has_units = len(below) > 2 and rows[index + 1] is below[0] and _is_units(below[0], below[1:30])
+    return Header(names, index, has_units, known.get(index, 0))
+
+
+def is_comment(row: Row) -> bool:
+    return bool(row and _COMMENT.match(row[0]))
+
+
+def _is_note(row: Row, sample: Row) -> bool:
+    """A comment is a header only if it has a name for each column, as `numpy.savetxt` writes."""
+    return is_comment(row) and len(row) != len(sample)
+
+
+def _names(row: Row) -> tuple[str, ...]:
+    names = list(row)
+    while names and not tidy(names[-1]):
+        names.pop()
+    if names and re.fullmatch(r"# \S+", names[0]):
+        names[0] = names[0][2:]
+    return tuple(names)
+
+
+def _is_figure(cell: str) -> bool:
+    return bool(_FIGURE.fullmatch(cell.strip()))
+
+
+def _is_wordy(row: Row) -> bool:
+    """Whether the row has no figures, but for a series such as 0, 1, 2 or 2019, 2020, 2021."""
+    figures = [cell.strip() for cell in row if _is_figure(cell)]
+    if len(figures) < 2 or not all(cell.isdecimal() and len(cell) < 9 for cell in figures):
+        return not figures
+    steps = {int(after) - int(before) for before, after in pairwise(figures)}
+    return steps == {1} or (len(steps) == 1 and min(steps) > 0 and len(figures) > 3)
+
+
+def _cells_below(place: int, below: Sequence[Row]) -> list[str]:
+    cells = (row[place].strip().lower() for row in below if place < len(row))
+    return [cell for cell in cells if cell not in MISSING]
+
+
+def _are_figures(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(_is_figure, cells[:9])) > len(cells[:9])
+
+
+def _is_data(names: Row, below: Sequence[Row], wanted: set[str]) -> bool:
+    """Weigh names that are like the cells below them against names that are unlike them."""
+    alike = unlike = 0
+    figures_are_names = _is_wordy(names) and not all(map(_is_figure, names[-1:]))
+    if len(wanted) > 2 and 2 * len(wanted.intersection(map(key, names))) > len(wanted):
+        return False
+    for place, name in enumerate(names):
+        cells = _cells_below(place, below)
+        if _is_figure(name):
+            alike += not figures_are_names
+        elif name.strip().lower() in cells:
+            alike += 1
+        elif key(name) in wanted:
+            return False
+        elif key(name) not in MISSING:
+            unlike += _are_figures(cells)
+    is_series = len(names) > 3 and all(map(_is_figure, names)) and _is_wordy(names)
+    return alike > unlike and not is_series
+
+
+def _is_units(row: Row, below: Sequence[Row]) -> bool:
+    """Units stand over most columns of numbers, and nothing in their row looks like data."""
+    if any(map(_is_figure, row)):
+        return False
+    units = numeric = 0
+    for place, cell in enumerate(row):
+        cells, filled = _cells_below(place, below), cell.strip().lower() not in MISSING
+        if filled and cell.strip().lower() in cells:
+            return False
+        if _are_figures(cells):
+            numeric += 1
+            units += filled
+    return units > 1 and 2 * units >= numeric

@@ -1,0 +1,76 @@
+"""Reads a table in any supported format. No error here quotes a cell, or the file's path."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fedtab.errors import FedtabError
+from fedtab.tables import MOST_BYTES
+from fedtab.tables.delimited import read_delimited, too_large
+from fedtab.tables.table import Table
+
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|average|mean):?")
+
+
+def read(path: Path, expected: Sequence[str] = ("Label",)) -> Table:
+    """The format is told by the content. `expected` names help to find the header and the sheet."""
+    try:
+        if path.exists() and not path.is_file():
+            raise FedtabError("that is not a regular file. Give a table's path.")
+        if path.stat().st_size > MOST_BYTES:
+            raise too_large()
+        with path.open("rb") as stream:
+            start = stream.read(4)
+    except OSError as error:
+        raise FedtabError(f"can't open the file: {error.strerror}.") from None
+    try:
+        return _without_totals(_read(path, start, expected))
+    except (FedtabError, MemoryError):
+        raise
+    except Exception as error:
+        # Parsers fail in many ways on a damaged file, and their messages may quote it.
+        raise FedtabError(
+            f"the file is damaged, or isn't a table ({type(error).__name__}). Export it again."
+        ) from error
+    finally:
+        pa.default_memory_pool().release_unused()
+
+
+def _read(path: Path, start: bytes, expected: Sequence[str]) -> Table:
+    if start == b"PAR1":
+        from fedtab.tables.frames import read_parquet
+
+        return read_parquet(path)
+    if start == b"PK\x03\x04":
+        from fedtab.tables.excel import read_excel
+
+        return read_excel(path, expected)
+    if start == b"\xd0\xcf\x11\xe0":
+        raise FedtabError("the file is an old .xls, or has a password. Save it as .xlsx or CSV.")
+    return read_delimited(path, start.startswith(b"\x1f\x8b"), expected)
+
+
+def _without_totals(table: Table) -> Table:
+    """Drop a last row that calls itself a total or a mean, and is one in some column."""
+    if len(table) < 3 or not any(
+        _TOTAL.fullmatch(column.distinct.texts[column.codes[-1]].as_py() or "")
+        and column.codes[-1] not in column.codes[:-1]
+        for column in table.columns
+        if column.distinct
+    ):
+        return table
+    for column in table.columns:
+        numbers = column.numbers()
+        above = numbers[:-1][np.isfinite(numbers[:-1])]
+        if above.any() and np.isclose([above.sum(), above.mean()], numbers[-1], rtol=1e-3).any():
+            return replace(
+                table,
+                columns=tuple(column.head(len(table) - 1) for column in table.columns),
+                lines=table.lines[:-1],
+                left_out={**table.left_out, "holds totals": 1},
+            )
+    return table

@@ -1,0 +1,154 @@
+"""A table in memory: columns that can be seen as numbers, as dates or as categories."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fedtab.errors import FedtabError, quote
+from fedtab.profile import Cells
+from fedtab.tables import key
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.integer]
+Mask = NDArray[np.bool_]
+EXACT = 2**53
+"""From here up, float64 can't tell neighbouring whole numbers apart."""
+
+
+@dataclass(frozen=True)
+class Texts:
+    """A column's distinct cells, and what each one means."""
+
+    texts: pa.Array
+    """Without padding; null for a missing cell."""
+    numbers: Floats
+    days: Floats
+    """Since 1970. Like `numbers`, NaN for a text that isn't one."""
+    words: Mask
+    """True for a text that is no number, no date, and no way to say that there is none."""
+
+
+@dataclass(frozen=True)
+class Categories:
+    keys: pa.Array
+    """Distinct and sorted. `1` and `1.0` have one key, and so have `Yes` and `yes `."""
+    codes: Indices
+    """For each row, the index of its key, or -1 if it is missing."""
+
+    def lookup(self, keys: tuple[str, ...]) -> Indices:
+        """For each row, the index in `keys`: -1 if it is missing, -2 if it is something else."""
+        found = pc.index_in(self.keys, value_set=pa.array(keys, self.keys.type)).fill_null(-2)
+        return np.append(found.to_numpy(), np.int32(-1))[self.codes]
+
+
+@dataclass(frozen=True)
+class Column:
+    """Plain numbers are held as such. Any other column is `codes` into its `distinct` texts."""
+
+    name: str
+    plain: Floats = field(default_factory=lambda: np.zeros(0))
+    distinct: Texts | None = None
+    codes: Indices = field(default_factory=lambda: np.zeros(0, np.int32))
+    doubt: str = ""
+    """Why its numbers or dates can be read in two ways, if they can."""
+    repeats: str = ""
+    """The earlier column that has the same name in the file, if there is one."""
+
+    def numbers(self) -> Floats:
+        """NaN where a cell is missing or no number."""
+        return self.distinct.numbers[self.codes] if self.distinct else self.plain
+
+    def days(self) -> Floats:
+        """NaN where a cell is missing or no date."""
+        return self.distinct.days[self.codes] if self.distinct else self.plain * np.nan
+
+    def categories(self) -> Categories:
+        if self.distinct:
+            texts, numbers, codes = self.distinct.texts, self.distinct.numbers, self.codes
+            keys = pc.if_else(np.abs(numbers) < EXACT, number_keys(numbers), _text_keys(texts))
+        else:
+            numbers, codes = np.unique(self.plain, return_inverse=True)
+            keys = number_keys(numbers)
+        unique = pc.unique(keys).drop_null().sort()
+        places = pc.index_in(keys, value_set=unique).fill_null(-1).to_numpy()
+        return Categories(unique, places[codes])
+
+    def cells(self, lines: Indices) -> Cells:
+        values = self.numbers()
+        numbers, infinite = int(np.isfinite(values).sum()), int(np.isinf(values).sum())
+        if not self.distinct:
+            return Cells(numbers, infinite=infinite)
+        words, dates = self.distinct.words[self.codes], ~np.isnan(self.days())
+        odd = words | (dates if numbers > dates.sum() else np.isfinite(values))
+        first = int(lines[odd.argmax()]) if odd.any() else 0
+        return Cells(numbers, int(dates.sum()), int(words.sum()), infinite, first)
+
+    def certain(self) -> "Column":
+        """Refuse a column that is ambiguous. Only a column that is used has to be clear."""
+        if self.doubt:
+            raise FedtabError(f"column {quote(self.name)} {self.doubt}")
+        return self
+
+    def same_cells(self, other: "Column") -> bool:
+        mine, theirs = self.categories(), other.categories()
+        return bool(mine.keys.equals(theirs.keys)) and np.array_equal(mine.codes, theirs.codes)
+
+    def head(self, rows: int) -> "Column":
+        return replace(self, plain=self.plain[:rows], codes=self.codes[:rows])
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: tuple[Column, ...]
+    lines: Indices
+    """Each row's line in the file, from 1."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """Rows that hold something, but no data, by reason."""
+    warnings: tuple[str, ...] = ()
+    """What had to be guessed. Like the remarks on the file's form, these quote nothing."""
+    remarks: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def get(self, name: str) -> Column | None:
+        """Find a column, whatever the letter case and padding of its name."""
+        return self._by_key.get(key(name))
+
+    def only(self, name: str) -> Column | None:
+        """Like `get`, but refuses a name that stands over two different columns."""
+        column = self.get(name)
+        twins = [other for other in self.columns if column and other.repeats == column.name]
+        if column and not all(column.same_cells(twin) for twin in twins):
+            raise FedtabError(
+                f"{len(twins) + 1} different columns are named {quote(name)}. Rename all but one."
+            )
+        return column
+
+    @cached_property
+    def _by_key(self) -> dict[str, Column]:
+        return {key(column.name): column for column in self.columns}
+
+
+def number_keys(numbers: Floats) -> pa.Array:
+    """Write each number in one way, a whole one without a point. NaN becomes null."""
+    whole = (np.abs(numbers) < EXACT) & (numbers == np.floor(numbers))
+    integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.large_string())
+    others = pa.array(numbers, mask=whole | np.isnan(numbers)).cast(pa.large_string())
+    return pc.if_else(whole, integers, others)
+
+
+def matches(texts: pa.Array, pattern: str) -> Mask:
+    found = pc.match_substring_regex(texts, pattern).fill_null(False)
+    return np.asarray(found.to_numpy(zero_copy_only=False))
+
+
+def _text_keys(texts: pa.Array) -> pa.Array:
+    """`key` of each text. Arrow does the simple ones, of which there may be millions."""
+    special = matches(texts, r"[^ -~]|  ")
+    keys = [key(text) for text in texts.filter(special).to_pylist()]
+    return pc.replace_with_mask(pc.ascii_lower(texts), special, pa.array(keys, texts.type))

@@ -1,0 +1,76 @@
+"""Will these tables train together? The answer as plain data, for `fedtab check`."""
+
+from typing import Any
+
+from fedtab.config import TableConfig
+from fedtab.errors import quote
+from fedtab.profile import ColumnProfile, Profile
+from serverapp.agreement import Agreement, negotiate
+
+FORMAT_VERSION = 1
+
+
+def check(
+    profiles: dict[str, Profile], errors: dict[str, str], config: TableConfig
+) -> dict[str, Any]:
+    """`errors` has the reason for each site that gave no profile.
+
+    Equal data gives an equal result, however the files were saved, so columns are sorted by name.
+    """
+    profiles = dict(sorted(profiles.items()))
+    agreement = negotiate(profiles, config) if profiles else Agreement()
+    problems = [f"site {quote(site)}: {error}" for site, error in sorted(errors.items())]
+    problems += agreement.problems
+    if not profiles and not errors:
+        problems.append("no site answered. See `fedtab status`.")
+    target = agreement.target
+    names = dict(zip(target.keys, target.classes, strict=True)) if target else {}
+    columns = sorted({*agreement.found, *agreement.left_out}, key=str.casefold)
+    return {
+        "format_version": FORMAT_VERSION,
+        "ok": not problems,
+        "problems": problems,
+        "warnings": agreement.warnings,
+        "notes": agreement.notes,
+        "label": config.label,
+        "task": target.task if target else None,
+        "classes": list(names.values()),
+        "sites": {site: _site(profile, names) for site, profile in profiles.items()},
+        "columns": {name: _column(name, agreement) for name in columns},
+    }
+
+
+def _site(profile: Profile, classes: dict[str, str]) -> dict[str, Any]:
+    counts = profile.label_counts
+    used = profile.train_rows + profile.validation_rows + profile.test_rows
+    return {
+        "rows": used + sum(profile.left_out.values()),
+        "train_rows": profile.train_rows,
+        "validation_rows": profile.validation_rows,
+        "test_rows": profile.test_rows,
+        "left_out": profile.left_out,
+        "labels": {name: counts[key] for key, name in classes.items() if key in counts},
+        "unnamed_labels": profile.unnamed_labels if classes else 0,
+    }
+
+
+def _column(name: str, agreement: Agreement) -> dict[str, Any]:
+    used = agreement.used.get(name)
+    found = agreement.found.get(name, {})
+    is_text = not used or used.feature.kind == "category"
+    return {
+        "kind": used.feature.kind if used else None,
+        "left_out": agreement.left_out.get(name),
+        "categories": list(used.feature.categories) if used else [],
+        "sites": {site: _column_at_site(column, is_text) for site, column in found.items()},
+    }
+
+
+def _column_at_site(column: ColumnProfile, is_text: bool) -> dict[str, Any]:
+    numbers = None if is_text else column.numbers or column.parts.get("days")
+    return {
+        "kind": column.kind,
+        "missing": column.missing,
+        "mean": float(f"{numbers.mean:.12g}") if numbers else None,
+        "std": float(f"{numbers.std:.12g}") if numbers else None,
+    }
