@@ -1,5 +1,6 @@
 """A deployment of plain processes on this machine: a lab and a kit for each file, on loopback."""
 
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -83,6 +84,21 @@ def stop(lab: Lab) -> None:
     """Sites go first, so that they can sign off."""
     processes.stop_services(kit_of(lab, site).state for site in lab.sites())
     processes.stop_services([lab.state])
+
+
+def keep_logs(lab: Lab) -> Path:
+    """Copy the logs out of a temporary deployment, in place of those that were kept before.
+
+    They may quote cells, so they don't go in the run folder, which gets passed around.
+    """
+    kept = flower_home() / "fedtab" / "last-failure"
+    shutil.rmtree(kept, ignore_errors=True)
+    kept.mkdir(0o700, parents=True)
+    states = {f"site-{site}": kit_of(lab, site).state for site in lab.sites()}
+    for name, state in (states | {"coordinator": lab.state}).items():
+        with suppress(FileNotFoundError):
+            shutil.copyfile(state / processes.LOG, kept / f"{name}.log")
+    return kept
 
 
 def wait_until_online(

@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -13,10 +13,13 @@ from fedtab.errors import FedtabError
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
+def replacing(
+    path: Path, mode: int = 0o666, once_written: Callable[[], None] = lambda: None
+) -> Iterator[Path]:
     """Yield an empty file to fill, which then takes the place of `path` in one step.
 
     The file has the suffix of `path`, which Keras insists on. On any failure, `path` is untouched.
+    `once_written` is called when the new content is safe on disk and the old is still there.
     """
     partial = path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix}")
     try:
@@ -25,6 +28,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
             yield partial
             with partial.open("rb") as written:
                 os.fsync(written.fileno())
+            once_written()
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -109,3 +109,8 @@ def unpack(kind: type[T], content: RecordDict, index: int = 0) -> T:
     record = content.config_records[_RECORD]
     parts = {key.removeprefix(prefix): record[key] for key in record if key.startswith(prefix)}
     return codec.decode(kind, parts)
+
+
+def payload_bytes(content: RecordDict) -> int:
+    parts = content.config_records[_RECORD].values()
+    return sum(len(part) for part in parts if isinstance(part, bytes))

@@ -63,6 +63,8 @@ class Record:
     profiles: dict[str, Profile] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)
     job: Job | None = None
+    model_digest: str = ""
+    """Of the module that defines a user's own model, which must not change before a resume."""
     learning: Learning | None = None
     rounds: list[Round] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)

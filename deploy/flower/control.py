@@ -25,7 +25,7 @@ class Unreachable(FedtabError):
 
 @dataclass(frozen=True)
 class Outcome:
-    finished: bool
+    pending: bool
     completed: bool
     details: str
 
@@ -102,12 +102,7 @@ class Control:
             runs = self._client.ListRuns(routes.ListRunsRequest(run_id=run_id)).run_dict
         status = runs[run_id].status
         details = "the run was stopped" if status.sub_status == "stopped" else status.details
-        return Outcome(status.status == "finished", status.sub_status == "completed", details)
-
-    def is_pending(self, run_id: int) -> bool:
-        with self._explained():
-            runs = self._client.ListRuns(routes.ListRunsRequest(run_id=run_id)).run_dict
-        return runs[run_id].status.status == "pending"
+        return Outcome(status.status == "pending", status.sub_status == "completed", details)
 
     def stop(self, run_id: int) -> None:
         with suppress(httpx.HTTPError):

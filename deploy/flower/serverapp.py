@@ -13,6 +13,8 @@ from flwr.supercore.retry import http_retry
 
 
 def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
+    if simulate:
+        _keep_ray_on_this_machine()
     name = "flwr.simulation.app" if simulate else "flwr.superlink.runtime.run_serverapp"
     module = import_module(name)
     uploaders: list[threading.Thread] = []
@@ -36,3 +38,11 @@ def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
         if not simulate:  # Tearing TensorFlow down takes a second of a core, to no purpose.
             sys.stdout.flush()
             os._exit(0)
+
+
+def _keep_ray_on_this_machine() -> None:
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On Linux too, this means loopback.
+    os.environ["RAY_ADDRESS"] = "local"  # Never join a cluster that happens to be running.
+    # Even with the dashboard and usage statistics off, this process asks cloud metadata services
+    # where it is running. A simulation has no use for it.
+    import_module("ray._private.node").Node.start_api_server = lambda *_, **__: None

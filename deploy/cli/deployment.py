@@ -1,0 +1,157 @@
+"""`fedtab up`, `status`, `logs` and `down`."""
+
+import json
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from deploy.cli.options import Json
+from deploy.cli.progress import tell
+from deploy.cli.train import demo_folder
+from fedtab.errors import FedtabError, UsageError, quote, quote_some
+
+if TYPE_CHECKING:
+    from deploy.lab import Lab
+
+On = Annotated[str | None, typer.Option(help="A lab's connection, in place of local-deployment.")]
+_NOT_UP = "no deployment is up. Start one with `fedtab up DATA`."
+
+
+def up(
+    data: Annotated[Path | None, typer.Argument(help="By default, the digits demo.")] = None,
+    compose: Annotated[bool, typer.Option("--compose", help="Run in containers.")] = False,
+) -> None:
+    """Leave a deployment running on this machine, as the connection local-deployment."""
+    from deploy import local
+    from deploy.connections import LOCAL, connection_to, save_connection
+    from fedtab import files
+    from fedtab.layout import site_files
+
+    data = data or demo_folder()
+    sites = list(site_files(data))
+    lab, launch = local.standing_lab(), local.launch_for(data, compose)
+    lab.folder.parent.mkdir(parents=True, exist_ok=True)
+    with files.locked(lab.folder.with_suffix(".lock"), 0, "another `fedtab up` is at work."):
+        if _status(None)["up"]:
+            running = lab.launch()
+            if (running.data, running.compose, lab.sites()) != (launch.data, compose, sites):
+                raise FedtabError(f"a deployment of {running.data} is up. First run `fedtab down`.")
+            local.wait_until_online(connection_to(lab, LOCAL), sites, lambda _: "see `fedtab logs`")
+        else:
+            _take_down(lab)
+            shutil.rmtree(lab.folder, ignore_errors=True)
+            tell(f"Starting a SuperLink and {quote_some(sites)}, with TLS")
+            if compose:
+                from deploy.compose import up as start
+            else:
+                start = local.start
+            start(lab, launch)
+        if kept_as := save_connection(connection_to(lab, LOCAL)):
+            tell(f"Your earlier connection {LOCAL} is now named {kept_as}.")
+    tell(f"All {len(sites)} sites are online. Runs go to {lab.launch().runs}.")
+    tell(f"To train: flwr run . {LOCAL} --stream, or fedtab run --on {LOCAL}")
+
+
+def down() -> None:
+    """Stop what `fedtab up` started. Run folders and logs stay."""
+    from deploy import local
+
+    _take_down(local.standing_lab())
+    tell("The deployment is down.")
+
+
+def status(on: On = None, as_json: Json = False) -> None:
+    """Show which sites are online. The exit status is 1 if the deployment is down."""
+    found = _status(on)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    elif found["up"]:
+        print(f"{found['connection']} is up at {found['address']}")
+        width = max((len(site["name"]) for site in found["sites"]), default=0)
+        for site in found["sites"]:
+            pid = f"  pid {site['pid']}" if site["pid"] else ""
+            print(f"  {site['name']:{width}}  {'online ' if site['online'] else 'OFFLINE'}{pid}")
+    for warning in found["warnings"]:
+        tell(f"warning: {warning}")
+    if not found["up"]:
+        raise FedtabError(f"the SuperLink of {quote(on)} doesn't answer." if on else _NOT_UP)
+
+
+def logs(
+    site: Annotated[str | None, typer.Argument(help="By default, the coordinator.")] = None,
+    on: On = None,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="Show so many.")] = 200,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing.")] = False,
+) -> None:
+    """Show the end of the coordinator's log, or of a site's."""
+    from deploy import local
+    from deploy.services import processes
+
+    lab = _lab(on)
+    if lab is None or not lab.state.is_dir():
+        raise FedtabError(f"{quote(on)} is not a deployment on this host." if on else _NOT_UP)
+    if site is not None and site not in lab.sites():
+        raise UsageError(
+            f"there is no site {quote(site)}. There are {quote_some(lab.sites(), 20)}."
+        )
+    if site is not None and not local.kit_of(lab, site).folder.is_dir():
+        raise FedtabError(
+            f"the log of {quote(site)} is on its own host, in its kit's state folder."
+        )
+    state = lab.state if site is None else local.kit_of(lab, site).state
+    if lab.launch().compose:
+        from deploy import compose
+
+        compose.logs(lab, site, lines, follow)
+    else:
+        following = ["-F"] * follow
+        subprocess.run(["tail", "-n", str(lines), *following, state / processes.LOG], check=False)
+
+
+def _lab(on: str | None) -> "Lab | None":
+    from deploy import local
+    from deploy.connections import read_connection
+
+    return read_connection(on).lab if on else local.standing_lab()
+
+
+def _status(on: str | None) -> dict[str, Any]:
+    from deploy import local
+    from deploy.connections import LOCAL, connection_to, read_connection
+    from deploy.flower.control import Control, Unreachable
+    from deploy.lab import certificate_warning
+    from deploy.services.processes import service_pids
+
+    found: dict[str, Any] = {"connection": on or LOCAL, "up": False, "sites": [], "warnings": []}
+    lab = _lab(on)
+    try:
+        connection = connection_to(lab, LOCAL) if lab and not on else read_connection(str(on))
+    except UsageError:
+        return found
+    online = dict.fromkeys(lab.sites(), False) if lab else {}
+    with suppress(Unreachable):
+        online |= Control(connection, timeout=5).sites()
+        found["up"] = True
+    for site in sorted(online):
+        pid = service_pids(local.kit_of(lab, site).state).get("supernode") if lab else None
+        found["sites"].append({"name": site, "online": online[site], "pid": pid})
+    return found | {
+        "address": connection.address,
+        "superlink_pid": service_pids(lab.state).get("superlink") if lab else None,
+        "warnings": [warning] if lab and (warning := certificate_warning(lab)) else [],
+    }
+
+
+def _take_down(lab: "Lab") -> None:
+    from deploy import local
+
+    with suppress(UsageError):  # It was never started.
+        if lab.launch().compose:
+            from deploy import compose
+
+            compose.down(lab)
+    local.stop(lab)

@@ -1,0 +1,137 @@
+"""`fedtab run`, `demo` and `report`."""
+
+import enum
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from deploy.cli.options import Config, overrides
+from deploy.cli.progress import display, tell
+from fedtab.errors import FedtabError, UsageError
+
+if TYPE_CHECKING:
+    from deploy.connections import Connection
+
+Out = Annotated[Path | None, typer.Option(help="The run's folder. By default runs/<run-id>.")]
+
+
+class Demo(enum.StrEnum):
+    digits = "digits"
+    fraud = "fraud"
+
+
+def run(
+    data: Annotated[Path | None, typer.Argument(help="A folder with client_data/.")] = None,
+    on: Annotated[str | None, typer.Option(help="Train on this running deployment.")] = None,
+    out: Out = None,
+    config: Config = None,
+    resume: Annotated[Path | None, typer.Option(help="Go on with the run in this folder.")] = None,
+    simulate: Annotated[bool, typer.Option("--simulate", help="Simulate the sites.")] = False,
+) -> None:
+    """Train one model on the sites' tables."""
+    from deploy import resources, submit
+    from deploy.connections import read_connection
+    from deploy.destination import Destination
+    from fedtab.layout import site_files
+
+    if (data is None) == (on is None) or (simulate and data is None):
+        raise UsageError("give either a data folder, or --on and the name of a connection.")
+    values = overrides(config)
+    destination = Destination.of(values, out, resume)
+    fab = submit.build(destination.model(values))
+    tables = list(site_files(data).values()) if data else []
+    simulated = (len(tables), resources.simulation_workers(tables)) if simulate else None
+    again = ["fedtab", "run", *([str(data)] if data else ["--on", str(on)])]
+    try:
+        with (
+            display() as show,
+            _started(data, simulate, show)
+            if data
+            else nullcontext(read_connection(str(on))) as link,
+            destination.through(link, show) as (where, show_and_note),
+        ):
+            submit.submit(link, fab, values | where, show_and_note, simulated)
+    except (FedtabError, KeyboardInterrupt) as error:
+        if destination.can_resume():
+            again += [*["--simulate"] * simulate, "--resume", str(destination.folder)]
+            error.add_note(f"To go on from the last finished round: {shlex.join(again)}")
+        raise
+    tell(f"Report: {destination.folder}/report.html")
+    tell(f"To predict: fedtab predict {shlex.quote(str(destination.folder))} FILE")
+
+
+def demo(
+    name: Annotated[Demo, typer.Argument()] = Demo.digits, out: Out = None, config: Config = None
+) -> None:
+    """Make demo data in data/NAME, and train on it."""
+    run(demo_folder(name), out=out, config=config)
+
+
+def demo_folder(name: Demo = Demo.digits) -> Path:
+    """An existing folder is used as it is."""
+    from deploy import demo_data
+
+    folder = Path("data", name)
+    if not folder.exists():
+        folder.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            write = demo_data.write_fraud if name == Demo.fraud else demo_data.write_digits
+            write(Path(scratch, name))
+            Path(scratch, name).rename(folder)
+    tell(f"Demo data: {folder}")
+    return folder
+
+
+def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None:
+    """Make a run's report.html again, also while it runs or after it was killed."""
+    import json
+
+    from serverapp.folder import RunFolder
+    from serverapp.summary import summarise
+
+    folder = RunFolder(run)
+    if not folder.checkpoints.exist() and (run / "summary.json").exists():
+        try:
+            print(folder.write_report(json.loads((run / "summary.json").read_bytes())))
+        except (ValueError, KeyError, TypeError) as error:
+            raise FedtabError(f"{run} has no checkpoint, and no whole summary.json.") from error
+        return
+    record = folder.checkpoints.load()
+    if folder.is_in_use():
+        print(folder.write_report(summarise(record)))
+    else:
+        folder.write_results(record)
+        print(run / "report.html")
+
+
+@contextmanager
+def _started(data: Path, simulate: bool, show: Callable[[str], None]) -> Iterator["Connection"]:
+    """A deployment for one run. Its logs are kept if the run fails."""
+    from importlib.util import find_spec
+
+    from deploy import local
+    from deploy.lab import Lab
+
+    if simulate and not find_spec("ray"):
+        raise UsageError("--simulate needs Ray: pip install 'fedtab[simulation]'.")
+    with tempfile.TemporaryDirectory(prefix="fedtab-", ignore_cleanup_errors=True) as scratch:
+        lab = Lab(Path(scratch))
+        show(
+            "Starting a simulation" if simulate else "Starting a SuperLink and the sites, with TLS"
+        )
+        connection = local.start(lab, local.launch_for(data, simulation=simulate), temporary=True)
+        try:
+            yield connection
+        except FedtabError as error:
+            with suppress(OSError):
+                error.add_note(
+                    f"The logs of the coordinator and the sites are in {local.keep_logs(lab)}"
+                )
+            raise
+        finally:
+            local.stop(lab)

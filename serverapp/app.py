@@ -1,0 +1,148 @@
+"""The ServerApp: opens a run folder, takes the run through its steps, and says how it ended."""
+
+import json
+import logging
+import os
+import platform
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from importlib import import_module
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+import fedtab
+from fedtab.bundle import code_digest, read_folder
+from fedtab.config import RunConfig, parse_config
+from fedtab.errors import FedtabError
+from fedtab.messages import Describe
+from serverapp import log
+from serverapp.check import check
+from serverapp.federation import Answer, Federation, Miss
+from serverapp.folder import RunFolder
+from serverapp.log import say
+from serverapp.quorum import Quorum
+from serverapp.record import Record
+from serverapp.resuming import resumed_config
+from serverapp.run import Run
+from serverapp.summary import verdict
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    try:
+        config = parse_config(context.run_config)
+        if config.check_only:
+            _check(Federation(grid, config.round_timeout), config)
+        elif config.resume:
+            _resume(grid, config)
+        else:
+            _begin(grid, config)
+    except FedtabError as error:
+        say(f"{log.ERROR}{error}")
+        logging.getLogger("flwr").disabled = True  # Or it would add a traceback.
+        raise
+
+
+def _begin(grid: Grid, config: RunConfig) -> None:
+    runs = Path(os.environ.get("FEDTAB_RUNS", "runs"))
+    folder = RunFolder(
+        Path(config.out).absolute() if config.out else runs.absolute() / str(grid.run.run_id)
+    )
+    with folder.claimed(new=True):
+        _carry_out(_run(grid, _new_record(grid, config), folder))
+
+
+def _resume(grid: Grid, config: RunConfig) -> None:
+    folder = RunFolder(Path(config.resume).absolute())
+    folder.checkpoints.require()
+    with folder.claimed(new=False):
+        record = folder.checkpoints.load()
+        config = resumed_config(record.config, grid.run.override_config, bool(record.rounds))
+        if record.rounds:
+            run = _run(grid, replace(record, config=config, status="running", error=""), folder)
+            run.rejoin()  # If this fails, the folder is as it was.
+        else:
+            run = _run(grid, _new_record(grid, config), folder)
+        _carry_out(run)
+
+
+def _carry_out(run: Run) -> None:
+    """However the steps end, the folder gets a summary that tells it."""
+    record, folder = run.record, run.folder
+    say(f"{log.FOLDER}{folder.path}")
+    try:
+        if not record.rounds:
+            folder.checkpoints.save(record)
+            run.start()
+        run.train()
+        run.finish()
+        record.status = "completed"
+        folder.checkpoints.save(run.stamped())
+        summary = folder.write_results(record)
+    except BaseException as error:
+        record.status, record.error = "failed", _reason(error)
+        with suppress(FedtabError):  # On a full disk, the first error is the one to tell.
+            folder.checkpoints.save(run.stamped())
+        with suppress(FedtabError):
+            folder.write_results(record)
+        if isinstance(error, Exception):
+            raise FedtabError(record.error) from error
+        raise
+    for line in verdict(summary):
+        say(line)
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, FedtabError):
+        return str(error)
+    if not isinstance(error, Exception):
+        return "the run was stopped before its end."
+    say("".join(traceback.format_exception(error)))
+    return f"the coordinator raised {type(error).__name__}: {error}"
+
+
+def _check(federation: Federation, config: RunConfig) -> None:
+    expected = _expected_sites(config)
+    with suppress(FedtabError):  # Absent sites are among the findings.
+        federation.roll_call(expected, config.min_sites, min(config.wait_timeout, 10))
+    sites = expected or federation.available()
+    results = federation.ask(dict.fromkeys(sites, Describe(config.table)), 0)
+    profiles = {site: r.value for site, r in results.items() if isinstance(r, Answer)}
+    errors = {site: r.reason for site, r in results.items() if isinstance(r, Miss)}
+    say(log.FINDINGS + json.dumps(check(profiles, errors, config.table)))
+
+
+def _run(grid: Grid, record: Record, folder: RunFolder) -> Run:
+    federation = Federation(grid, record.config.round_timeout)
+    server_data = record.config.server_data or os.environ.get("FEDTAB_SERVER_DATA")
+    if server_data and not Path(server_data).is_dir():
+        raise FedtabError(f"the coordinator has no folder {server_data}. Correct server-data.")
+    return Run(
+        Quorum(federation, record), record, folder, Path(server_data) if server_data else None
+    )
+
+
+def _new_record(grid: Grid, config: RunConfig) -> Record:
+    libraries = ("flwr", "tensorflow", "keras", "numpy", "pandas")
+    return Record(
+        run_id=str(grid.run.run_id),
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        config=config,
+        versions={"fedtab": fedtab.__version__, "python": platform.python_version()}
+        | {name: import_module(name).__version__ for name in libraries},
+        code_digest=code_digest(read_folder(Path(__file__).parent.parent)),
+        expected=_expected_sites(config),
+    )
+
+
+def _expected_sites(config: RunConfig) -> tuple[str, ...]:
+    """Those in the run config, else those that the deployment admits, else whoever comes."""
+    roster = os.environ.get("FEDTAB_ROSTER")
+    admitted = [path.stem for path in Path(roster).glob("[!.]*.pub")] if roster else []
+    return tuple(sorted(set(config.sites or admitted)))

@@ -1,0 +1,81 @@
+"""The private parts of Flower that deploy/flower relies on.
+
+If one of these fails after the pin is raised, Flower has moved it: mend the module that is named.
+"""
+
+import inspect
+import pkgutil
+from importlib import import_module
+from importlib.metadata import requires, version
+
+import pytest
+
+import deploy.flower
+from deploy.flower.fleet import HEARTBEAT_SECONDS
+from fedtab.transport import TTL_MARGIN, ErrorCode
+
+# What we replace or reach into, as: our module, Flower's code, the names that code must use.
+RELIED_ON = [
+    (
+        "supernode",
+        "supernode.start_client_internal:start_client_internal",
+        "_pull_and_store_message",
+    ),
+    ("supernode", "supernode.start_client_internal:_pull_and_store_message", "get_run create_task"),
+    ("supernode", "supernode.start_client_internal:_insert_message", "store_message"),
+    ("supernode", "supernode.fleet_http_connection", "HEARTBEAT_DEFAULT_INTERVAL"),
+    ("supernode", "supercore.heartbeat:HeartbeatSender", "HEARTBEAT_DEFAULT_INTERVAL"),
+    ("supernode", "supercore.retry.http_retry:make_simple_http_retry_invoker", "MAX_RETRY_DELAY"),
+    ("supernode", "supercore.corestate.in_memory_corestate", "self.task_store"),
+    ("superlink", "superlink.cli.flower_superlink:_run_superlink_http_api", "import create_app"),
+    (
+        "superlink",
+        "superlink.servicer.control.control_handlers:_stream_logs",
+        "LOG_STREAM_INTERVAL",
+    ),
+    ("polls", "supercore.protobuf.translation", "request.state.protobuf_request"),
+    (
+        "polls",
+        "server.superlink.linkstate.in_memory_linkstate",
+        "self.message_ins_store self.message_ins_id_to_message_res_id self.nodes",
+    ),
+    ("polls", "supercore.object_store.in_memory_object_store", "self.store child_object_ids"),
+    ("serverapp", "superlink.runtime.run_serverapp", "start_log_uploader( flush_logs("),
+    ("serverapp", "simulation.app", "start_log_uploader( flush_logs( run_simulation_process"),
+    ("serverapp", "supercore.logger:_log_uploader", "LOG_UPLOAD_INTERVAL"),
+]
+
+
+def test_the_installed_flower_is_the_pinned_one():
+    assert f"flwr=={version('flwr')}" in requires("fedtab")
+
+
+@pytest.mark.parametrize("module", [m.name for m in pkgutil.iter_modules(deploy.flower.__path__)])
+def test_the_names_that_we_import_exist(module):
+    assert import_module(f"deploy.flower.{module}")
+
+
+@pytest.mark.parametrize(("ours", "theirs", "names"), RELIED_ON)
+def test_the_names_that_we_replace_are_still_in_use(ours, theirs, names):
+    source = inspect.getsource(pkgutil.resolve_name(f"flwr.{theirs}"))
+    for name in names.split():
+        assert name in source, f"flwr.{theirs} has no {name}: mend deploy/flower/{ours}.py"
+
+
+def test_rays_api_server_can_still_be_kept_from_starting():
+    node = import_module("ray._private.node").Node
+    assert "self.start_api_server(" in inspect.getsource(node.start_head_processes)
+
+
+def test_our_constants_fit_flowers():
+    from flwr.common import constant
+
+    assert HEARTBEAT_SECONDS == constant.HEARTBEAT_MIN_INTERVAL
+    assert TTL_MARGIN > constant.TIMESTAMP_TOLERANCE + constant.SYSTEM_TIME_TOLERANCE
+    assert {code.name: code.value for code in ErrorCode if code < 100} == {
+        "RAISED": constant.ErrorCode.CLIENT_APP_RAISED_EXCEPTION,
+        "MESSAGE_LOST": constant.ErrorCode.MESSAGE_UNAVAILABLE,
+        "REPLY_LOST": constant.ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
+        "OFFLINE": constant.ErrorCode.NODE_UNAVAILABLE,
+        "WORKER_DIED": constant.ErrorCode.CLIENT_APP_CRASHED,
+    }

@@ -1,0 +1,45 @@
+import pytest
+
+from deploy import resources
+from deploy.resources import MB
+from fedtab.errors import FedtabError
+
+VERSION_2 = {
+    "memory.max": 1000 * MB,
+    "memory.current": 400 * MB,
+    "memory.stat": f"anon 1\ninactive_file {100 * MB}",
+    "cpu.max": "150000 100000",
+}
+VERSION_1 = {
+    "memory.limit_in_bytes": 1000 * MB,
+    "memory.usage_in_bytes": 400 * MB,
+    "memory.stat": f"inactive_file 1\ntotal_inactive_file {100 * MB}",
+    "cpu.cfs_quota_us": 50000,
+    "cpu.cfs_period_us": 100000,
+}
+
+
+@pytest.mark.parametrize("group", [VERSION_1, VERSION_2])
+def test_container_limits_count(tmp_path, group):
+    for name, content in group.items():
+        (tmp_path / name).write_text(f"{content}\n")
+    assert resources.available_memory(tmp_path) == (1000 - 400 + 100) * MB
+    assert resources.available_cpus(tmp_path) == 1
+
+
+def test_requests_are_sized_by_the_scarcer_of_memory_and_cpus(tmp_path, monkeypatch):
+    (table := tmp_path / "a.csv").touch()
+    fixed = resources.COORDINATOR_BYTES + resources.RAY_BYTES
+    monkeypatch.setattr(resources, "available_cpus", lambda: 4)
+    for room, workers in ((3, 3), (100, 4)):
+        memory = fixed + room * resources.SITE_BYTES
+        monkeypatch.setattr(resources, "available_memory", lambda memory=memory: memory)
+        assert resources.simulation_workers([table] * 50) == workers
+
+
+@pytest.mark.parametrize("check", ["simulation_workers", "require_memory_for_sites"])
+def test_a_request_that_cannot_be_met_is_refused_with_both_figures(tmp_path, monkeypatch, check):
+    (table := tmp_path / "a.csv").touch()
+    monkeypatch.setattr(resources, "available_memory", lambda: 1200 * MB)
+    with pytest.raises(FedtabError, match=r"need about [\d,]+ MB of memory, but 1,200 MB is"):
+        getattr(resources, check)([table] * 50)
