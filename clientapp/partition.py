@@ -47,6 +47,8 @@ def partition(table: Table, config: TableConfig) -> Partition:
     left_out = {**table.left_out, "no label": int((~labelled).sum())}
     taken = {key(name) for name in (config.label, *config.ignore_columns)}
     split = None if "split" in taken else table.only("Split")
+    train: Indices
+    test: Indices
     if split:
         marks = _marks(split, table)
         left_out["no Split"] = int((labelled & (marks < 0)).sum())

@@ -92,7 +92,7 @@ def date_part(days: Floats, part: str) -> Floats:
         months = np.floor(np.nan_to_num(days)).astype("M8[D]").astype("M8[M]").astype(np.int64)
         return np.where(np.isnan(days), np.nan, months % 12 + 1)
     if part == "weekday":
-        return (np.floor(days) + 3) % 7
+        return np.asarray((np.floor(days) + 3) % 7)
     return np.round(days % 1 * 86_400) / 3_600 if part == "hour" else days
 
 

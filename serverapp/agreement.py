@@ -12,7 +12,7 @@ from fedtab.errors import FedtabError, quote, quote_some
 from fedtab.profile import ColumnProfile, Profile
 from fedtab.schema import Schema
 from fedtab.tables import key
-from serverapp.cautions import cautions
+from serverapp.cautions import WARNING, cautions
 from serverapp.columns import LeftOut, Used, agree_on_column
 from serverapp.labels import Target, agree_on_target, commonest, sites
 from serverapp.scaling import given_scaling
@@ -74,7 +74,7 @@ def agree(
         edges=np.concatenate([np.zeros(0), *edges]),
         edge_counts=tuple(map(len, edges)),
     )
-    return schema, log + [f"Warning: {warning}" for warning in agreement.warnings]
+    return schema, log + [WARNING + warning for warning in agreement.warnings]
 
 
 def negotiate(profiles: dict[str, Profile], config: TableConfig) -> Agreement:

@@ -8,6 +8,8 @@ from fedtab.errors import quote, quote_some
 from fedtab.profile import ColumnProfile, Numbers, Profile
 from serverapp.labels import Target, sites
 
+WARNING = "Warning: "
+"""How a warning starts in the log."""
 HEAVY_MISSINGNESS = 0.4
 _Sites = dict[str, ColumnProfile]
 

@@ -1,17 +1,24 @@
 """Will these tables train together? The answer as plain data, for `fedtab check`."""
 
+from pathlib import Path
 from typing import Any
 
 from fedtab.config import TableConfig
-from fedtab.errors import quote
+from fedtab.encoding import labelled_rows
+from fedtab.errors import FedtabError, quote
+from fedtab.layout import validation_file
 from fedtab.profile import ColumnProfile, Profile
-from serverapp.agreement import Agreement, negotiate
+from serverapp.agreement import Agreement, agree, negotiate
+from serverapp.cautions import WARNING
 
 FORMAT_VERSION = 1
 
 
 def check(
-    profiles: dict[str, Profile], errors: dict[str, str], config: TableConfig
+    profiles: dict[str, Profile],
+    errors: dict[str, str],
+    config: TableConfig,
+    server_data: Path | None = None,
 ) -> dict[str, Any]:
     """`errors` has the reason for each site that gave no profile.
 
@@ -23,6 +30,11 @@ def check(
     problems += agreement.problems
     if not profiles and not errors:
         problems.append("no site answered. See `fedtab status`.")
+    if server_data and not problems:
+        try:
+            agreement.warnings += _try_server_data(profiles, config, server_data)
+        except FedtabError as error:
+            problems.append(f"server_data: {error}")
     target = agreement.target
     names = dict(zip(target.keys, target.classes, strict=True)) if target else {}
     columns = sorted({*agreement.found, *agreement.left_out}, key=str.casefold)
@@ -38,6 +50,17 @@ def check(
         "sites": {site: _site(profile, names) for site, profile in profiles.items()},
         "columns": {name: _column(name, agreement) for name in columns},
     }
+
+
+def _try_server_data(profiles: dict[str, Profile], config: TableConfig, folder: Path) -> list[str]:
+    """Use the coordinator's own files as a run does, and give the warnings that they add."""
+    if not folder.is_dir():
+        return []
+    schema, log = agree(profiles, config, folder)
+    warnings = [line.removeprefix(WARNING) for line in log if line.startswith(f"{WARNING}mean.npy")]
+    if (path := validation_file(folder)) and (unused := labelled_rows(path, schema).left_out):
+        warnings.append(f"{path.name}: rows left out for a missing or unknown label: {unused:,}.")
+    return warnings
 
 
 def _site(profile: Profile, classes: dict[str, str]) -> dict[str, Any]:

@@ -131,8 +131,8 @@ def _classes(
         )
     if config.task == "binary" and len(counts) > 2:
         raise FedtabError(
-            f'task is "binary", but {name} has {len(counts)} classes: {quote_some(sorted(counts))}. '
-            'Set task="multiclass", or merge them into two.'
+            f'task is "binary", but {name} has {len(counts)} classes: '
+            f'{quote_some(sorted(counts))}. Set task="multiclass", or merge them into two.'
         )
     rows = _with_unnamed(profiles, counts)
     binary = len(counts) == 2 and config.task != "multiclass"

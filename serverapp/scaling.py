@@ -10,6 +10,7 @@ from fedtab.errors import FedtabError, quote, quote_some
 from fedtab.profile import Profile
 from fedtab.schema import Feature
 from fedtab.tables import key
+from serverapp.cautions import WARNING
 
 _Floats = NDArray[np.float64]
 _WAY_OUT = "or remove mean.npy and std.npy to use the sites' own statistics."
@@ -44,7 +45,7 @@ def given_scaling(
     log = ["Numbers are scaled by mean.npy and std.npy, in place of the federated statistics."]
     if far:
         log.append(
-            f"Warning: mean.npy is far from the sites' mean of {quote_some(far)}. "
+            f"{WARNING}mean.npy is far from the sites' mean of {quote_some(far)}. "
             "Check that it has the order of the files' columns."
         )
     return new_mean, new_std, log

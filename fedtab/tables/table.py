@@ -115,6 +115,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def all_warnings(self) -> list[str]:
+        skipped = [f"rows left out: {rows:,} ({why})." for why, rows in self.left_out.items()]
+        return [*self.warnings, *skipped]
+
     def get(self, name: str) -> Column | None:
         """Find a column, whatever the letter case and padding of its name."""
         return self._by_key.get(key(name))

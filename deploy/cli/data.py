@@ -1,0 +1,148 @@
+"""Commands on tables: check, split, predict and evaluate."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from deploy.cli.options import Config, Json, overrides
+from fedtab.config import TableConfig, parse_config
+from fedtab.errors import FedtabError, UsageError, quote
+
+Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+File = Annotated[Path, typer.Argument(help="A CSV, Parquet or Excel file.", show_default=False)]
+
+
+def check(
+    data: Annotated[
+        Path | None, typer.Argument(help="A data folder, or one table.", show_default=False)
+    ] = None,
+    on: Annotated[
+        str | None, typer.Option(metavar="CONNECTION", help="Ask a running deployment's sites.")
+    ] = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether the sites' tables will train together."""
+    from deploy.cli.findings import print_findings
+
+    values = overrides(config)
+    if data is not None and on is None:
+        findings = _check_here(data, parse_config(values).table)
+    elif on is not None and data is None:
+        from deploy.submit import check_on
+
+        findings = check_on(on, values)
+    else:
+        raise UsageError("give either a data folder or table, or --on CONNECTION.")
+    if as_json:
+        print(json.dumps(findings, indent=2))
+        _say("error", findings["problems"])
+    else:
+        print_findings(findings)
+    if not findings["ok"]:
+        raise typer.Exit(1)
+
+
+def split(
+    file: File,
+    out: Annotated[Path, typer.Option(metavar="DATA", help="The data folder to make.")],
+    sites: Annotated[
+        int | None, typer.Option(min=1, help="How many. With --by COLUMN, one per value if unset.")
+    ] = None,
+    by: Annotated[str, typer.Option(help="iid, label-skew, or a column's name.")] = "iid",
+    config: Config = None,
+) -> None:
+    """Cut one table into sites, for a rehearsal."""
+    import shlex
+
+    from deploy.splitting import assign_sites, write_sites
+    from fedtab.tables.reading import read
+
+    settings = parse_config(overrides(config)).table
+    with _about(file):
+        table = read(file, [settings.label, by])
+        rows = assign_sites(table, sites, by, settings)
+    _say("warning", table.all_warnings())
+    write_sites(table, rows, out)
+    for site, chosen in rows.items():
+        print(f"{site}: {len(chosen):,} rows", file=sys.stderr)
+    options = [word for option in config or [] for word in ("-c", option)]
+    print(f"Next: {shlex.join(['fedtab', 'check', str(out), *options])}", file=sys.stderr)
+
+
+def predict(run: Run, file: File) -> None:
+    """Print a prediction for each row, as CSV."""
+    from deploy.cli.predictions import print_predictions
+    from fedtab.encoding import check_columns, inputs, read_rows
+    from fedtab.prediction import load
+
+    model = load(run)
+    with _about(file):
+        table = read_rows(file, model.schema)
+        _say("warning", [*table.all_warnings(), *check_columns(table, model.schema)])
+    print_predictions(model, model.outputs(inputs(table, model.schema)))
+
+
+def evaluate(run: Run, file: File, as_json: Json = False) -> None:
+    """Score a run's model on rows that have labels."""
+    from fedtab.encoding import check_columns, labelled, read_rows
+    from fedtab.metrics import metrics, score
+    from fedtab.prediction import load
+
+    model = load(run)
+    with _about(file):
+        table = read_rows(file, model.schema)
+        _say("warning", [*table.all_warnings(), *check_columns(table, model.schema)])
+        rows = labelled(table, model.schema)
+    if rows.left_out:
+        _say("warning", [f"rows left out for a missing or unknown label: {rows.left_out:,}."])
+    scores = score(model.schema, rows.y, model.outputs(rows.x), None, model.threshold, final=True)
+    figures = metrics(scores) if scores else {}
+    if as_json:
+        counts = {"rows": len(rows), "left_out": rows.left_out}
+        print(json.dumps({"format_version": 1, **counts, **figures}, indent=2))
+    else:
+        print(f"{'rows':<10}{len(rows):,}")
+        for name, value in figures.items():
+            print(f"{name:<10}{value:.4g}" if abs(value) < 1000 else f"{name:<10}{value:,.0f}")
+
+
+def _check_here(data: Path, config: TableConfig) -> dict[str, Any]:
+    """Do what the sites and the coordinator do before round 1, one file at a time."""
+    from clientapp.table import SiteTable
+    from fedtab.layout import site_files
+    from fedtab.policy import Policy
+    from serverapp.check import check as findings
+
+    # One file's name is a path, which the result must not depend on.
+    files = {"table": data} if data.is_file() else site_files(data)
+    profiles, errors = {}, {}
+    for site, path in files.items():
+        try:
+            profiles[site] = SiteTable(path, Policy()).profile(config)
+        except FedtabError as error:
+            errors[site] = str(error)
+        else:
+            _say("note", (f"site {quote(site)}: {text}" for text in profiles[site].remarks))
+    return findings(profiles, errors, config, data / "server_data")
+
+
+@contextmanager
+def _about(file: Path) -> Iterator[None]:
+    """Name the file in errors, which the reader leaves out for a site's sake."""
+    if not file.exists():
+        raise UsageError(f"there is no file {quote(file)}.")
+    try:
+        yield
+    except FedtabError as error:
+        raise type(error)(f"{quote(file.name)}: {error}") from error
+
+
+def _say(kind: str, lines: Iterable[str]) -> None:
+    for line in lines:
+        print(f"{kind}: {line}", file=sys.stderr)
