@@ -37,15 +37,15 @@ def assess(
     predict = partial(learner_for(job.plan, schema).predict, chosen.weights)
     rng = np.random.default_rng([job.table.seed, zlib.crc32(site.encode())])
 
-    def scored(rows: Rows, final: bool) -> tuple[Array, Scores | None]:
+    def scored(rows: Rows) -> tuple[Array, Scores | None]:
         predicted = predict(rows.x) if len(rows.y) else np.empty((0, 1))
         if not np.isfinite(predicted).all():
             raise FedtabError("the chosen model gives predictions that are not numbers here")
-        return predicted, score(schema, rows.y, predicted, policy, chosen.threshold, final=final)
+        return predicted, score(schema, rows.y, predicted, policy, chosen.threshold, final=True)
 
     rows = scorable(splits.test, splits, schema, policy)
-    predicted, test = scored(rows, final=True)
-    _, validation = scored(scorable(splits.validation, splits, schema, policy), final=False)
+    predicted, test = scored(rows)
+    _, validation = scored(scorable(splits.validation, splits, schema, policy))
     unknown = splits.train.left_out + splits.validation.left_out + splits.test.left_out
     found = Assessment(policy.min_count, test, validation, None, "off", unknown)
     if test is None:

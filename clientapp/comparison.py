@@ -38,7 +38,7 @@ def compare_rmse(together: Array, alone: Array, rng: np.random.Generator) -> Com
     typical, gap = rmse.mean() ** 2, np.std(squared[:, 0] - squared[:, 1])
     sums = np.vstack([sums, [typical + gap, typical, 1], [typical, typical + gap, 1]])
     drawn = np.vstack([weights @ sums for weights in _draws(np.ones(len(sums)), rng)])
-    resampled = np.sqrt(drawn[:, :2] / drawn[:, 2:])
+    resampled = np.sqrt(drawn[:, :2] / np.maximum(drawn[:, 2:], 1))
     low, high = _interval(resampled[:, 1] - resampled[:, 0], len(squared), rmse[1] - rmse[0])
     return Comparison("rmse", float(rmse[0]), float(rmse[1]), low, high)
 
@@ -90,5 +90,5 @@ def _interval(gains: Array, rows: int, observed: float) -> tuple[float, float]:
     z, freedom = NormalDist().inv_cdf(0.975), max(rows - 1, 1)
     t = z + (z**3 + z) / (4 * freedom)
     tail = NormalDist().cdf(-t * (rows / freedom) ** 0.5)
-    low, high = np.nanquantile(gains, [tail, 1 - tail])
+    low, high = np.quantile(gains, [tail, 1 - tail])
     return float(min(low, observed)), float(max(high, observed))

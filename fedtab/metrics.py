@@ -54,8 +54,9 @@ def score(
 ) -> Scores | None:
     """Sum up predictions [rows, outputs] against targets [rows], if the policy allows.
 
-    A site's multi-class histogram grows with rows times classes. Unless the scores are `final`,
-    a large one is left out, and AUROC and AUPRC with it, so that rounds stay light.
+    AUROC and AUPRC are exact to 0.001 if the scores are `final`, or stay here (no policy). What a
+    site sends in every round has wide bands instead: sharp scores under many models would add up to
+    a fingerprint of each row. A large multi-class histogram is then left out, to keep rounds light.
     """
     least = policy.min_count if policy else 1
     if len(y) < max(1, least):
@@ -71,16 +72,17 @@ def score(
 
     classes, true = len(schema.classes), y.astype(np.int64)
     decided = decide(predicted, threshold)
+    sharp = final or policy is None
     if classes == 2:
         questions = [(true == 1, predicted[:, 1])]
-    elif final or policy is None or predicted.size <= _MOST_SCORES_A_ROUND:
+    elif sharp or predicted.size <= _MOST_SCORES_A_ROUND:
         questions = [(true == index, predicted[:, index]) for index in range(classes)]
         questions.append((true == decided, predicted.max(axis=1)))
     else:
         questions = []
     # When the model reads a single column, a row's score would give its cell away.
     pool = least if len(schema.groups) == 1 else 1
-    histogram = ranking.histogram(questions, pool) if questions else None
+    histogram = ranking.histogram(questions, not sharp, pool) if questions else None
     return Scores(len(y), loss, classes, ranking.tally(true * classes + decided), histogram)
 
 

@@ -6,6 +6,7 @@ equal width in log-odds. Those are as sharp near 0 and 1, where a confident mode
 rows, as in the middle. Only bands that hold a row are stored.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,8 +17,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-BANDS = 2**20
-_BANDS_PER_LOGIT = 4096
+BANDS = 2**22
+_BANDS_PER_LOGIT = 16_384
+_WIDE_BAND = _BANDS_PER_LOGIT // 32
 _LARGEST_LOGIT = 120  # Beyond any float32 probability but 0 and 1.
 
 
@@ -59,10 +61,11 @@ def add(tallies: Sequence[Tally]) -> Tally:
     )
 
 
-def histogram(questions: Sequence[tuple[Array, Array]], pool: int = 1) -> Tally | None:
+def histogram(questions: Sequence[tuple[Array, Array]], wide: bool, pool: int) -> Tally | None:
     """Count scores under the key `(2 * question + answer) * BANDS + band`.
 
     Each question is a pair of arrays [rows]: the true answers and the model's probabilities.
+    `wide` bands are smaller to send and say less about each row, but make the areas approximate.
     With `pool` above 1, neighbouring rows are reported in groups of at least that many, at their
     mean; the result is None if an answer has too few rows for a group.
     """
@@ -70,7 +73,7 @@ def histogram(questions: Sequence[tuple[Array, Array]], pool: int = 1) -> Tally 
     exact_no = max(16, int(512 / len(questions) ** 0.5))
     keys, counts = [], []
     for question, (answers, probabilities) in enumerate(questions):
-        bands = _band(probabilities)
+        bands = _band(probabilities, _WIDE_BAND if wide else 1)
         for answer, exact in enumerate((exact_no, 512)):
             ranked = np.sort(bands[answers == answer])[::-1]
             if not ranked.size:
@@ -103,13 +106,13 @@ def _cuts(rows: int, exact: int) -> Array:
     return np.array(cuts)
 
 
-def _band(probabilities: Array) -> Array:
+def _band(probabilities: Array, width: int) -> Array:
     p = np.clip(probabilities.astype(np.float64), 0, 1)
     with np.errstate(divide="ignore"):
         logit = np.log(p / (1 - p))
     bounded = np.fmin(np.fmax(logit, -_LARGEST_LOGIT), _LARGEST_LOGIT)  # Takes care of NaN too.
-    bands: Array = np.rint(bounded * _BANDS_PER_LOGIT).astype(np.int64) + BANDS // 2
-    return bands
+    steps: Array = np.rint(bounded * (_BANDS_PER_LOGIT / width)).astype(np.int64)
+    return steps * width + BANDS // 2
 
 
 def areas(scores: Tally, questions: int) -> tuple[Array, Array]:
@@ -142,7 +145,7 @@ def areas(scores: Tally, questions: int) -> tuple[Array, Array]:
 
 def sweep(scores: Tally, question: int) -> tuple[Array, Array, Array]:
     """One question's bands, from the top: their probability, yes rows and no rows [bands]."""
-    first, last = np.searchsorted(scores.keys, np.array([2, 2]) * question * BANDS + [0, 2 * BANDS])
+    first, last = (bisect_left(scores.keys, 2 * q * BANDS) for q in (question, question + 1))
     answer, band = np.divmod(scores.keys[first:last].astype(np.int64), BANDS)
     counts = scores.counts[first:last].astype(np.float64)
     bands, index = np.unique(-band, return_inverse=True)

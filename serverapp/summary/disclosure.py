@@ -57,8 +57,8 @@ def disclosed(record: Record) -> list[dict[str, Any]]:
                 "error of groups of rows."
                 if regression
                 else "the total loss, counts of rows by true and predicted class, and counts by "
-                "class in narrow bands of the model's score. A count can be 1, but doesn't say "
-                "which row it is."
+                "class in bands of the model's score, which are very narrow at the end. A count "
+                "can be 1: it doesn't name the row, but in a table of few columns can hint at it."
             ),
         )
         add(tested, "Column importance", "How much the loss rises when each column is shuffled.")

@@ -1,0 +1,123 @@
+"""Synthetic run records, made without training anything."""
+
+import numpy as np
+
+from clientapp.comparison import compare_accuracy, compare_auprc, compare_rmse
+from clientapp.disclosure import grouped
+from fedtab.assessment import Assessment, headline_metric
+from fedtab.config import RunConfig
+from fedtab.messages import Job
+from fedtab.metrics import best_threshold, merge, metrics, score
+from fedtab.plan import make_plan
+from fedtab.policy import Policy
+from fedtab.profile import ColumnProfile, Numbers, Profile
+from fedtab.rounds import Chosen
+from fedtab.schema import Feature, Schema
+from fedtab.tables import key
+from serverapp.learning import Learning
+from serverapp.record import Cost, Failure, Record, Round
+from serverapp.strategies.state import ServerState
+
+
+def schema_for(
+    classes=("no", "yes"), columns=("age", "dose", "weight"), counts=None, label="Label"
+):
+    """A regression if there are no classes."""
+    return Schema(
+        {0: "regression", 2: "binary"}.get(len(classes), "multiclass"),
+        label,
+        tuple(Feature(name) for name in columns),
+        np.zeros(len(columns)),
+        np.ones(len(columns)),
+        classes=tuple(classes),
+        class_keys=tuple(map(key, classes)),
+        class_counts=tuple(counts or (100,) * len(classes)),
+        target_mean=0.0 if classes else 150.0,
+        target_std=1.0 if classes else 40.0,
+    )
+
+
+def targets(schema, rows, rng):
+    if not schema.classes:
+        return rng.normal(size=rows).astype(np.float32)
+    shares = np.divide(schema.class_counts, sum(schema.class_counts))
+    return rng.choice(len(shares), rows, p=shares).astype(np.float32)
+
+
+def predictions(schema, y, rng, skill=2.0, sharpness=1.0):
+    """What a model of some skill might give; calibrated, unless sharpened."""
+    if not schema.classes:
+        share = skill**2 / (1 + skill**2)
+        return (share * (y + rng.normal(size=len(y)) / skill))[:, None].astype(np.float32)
+    logits = rng.normal(size=(len(y), len(schema.classes)))
+    logits[np.arange(len(y)), y.astype(int)] += skill
+    logits = (logits * skill + np.log(schema.class_counts)) * sharpness
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def record_for(schema, sites=("north", "south", "west"), rounds=6, rows=200):
+    """A completed run, in which the last site misses round 2."""
+    rng, config = np.random.default_rng(0), RunConfig(label=schema.label)
+    record = Record("42", "2026-01-31T09:30:00+00:00", config, {"fedtab": "0.1.0"}, "ab12" * 16)
+    record.status, record.seconds, record.expected = "completed", 1.5 * rounds, tuple(sites)
+    record.profiles = {site: _profile(schema, 4 * rows, rng) for site in sites}
+    record.job = Job(config.table, schema, make_plan(config, schema, dict.fromkeys(sites, rows)))
+    record.costs = dict.fromkeys(
+        sites, Cost(rounds / 3, 70_000 * rounds, 90_000 * rounds, 6 * 10**8)
+    )
+    record.failures = [Failure(sites[-1], 2, "its worker ran out of memory")] * (rounds > 1)
+    y = targets(schema, rows, rng)
+    for number in range(1, rounds + 1):
+        present = sites[:-1] if number == 2 else sites
+        skill = 2 - 1.5 * np.exp(-6 * number / rounds)
+        scores = {
+            site: score(
+                schema, y, predictions(schema, y, np.random.default_rng(i), skill), Policy()
+            )
+            for i, site in enumerate(present)
+        }
+        merged = merge(scores.values())
+        by_site = {site: metrics(one) for site, one in scores.items()}
+        record.rounds.append(
+            Round(number, 1.5, tuple(present), 1 / skill, metrics(merged), by_site)
+        )
+    weights = np.zeros(3, np.float32)
+    best = Chosen(rounds, weights, best_threshold(merged))
+    record.learning = Learning(rounds, ServerState(weights, 3), best=best)
+    record.assessments = {site: _assessment(schema, rows, best.threshold, rng) for site in sites}
+    return record
+
+
+def _profile(schema, rows, rng):
+    def numbers(mean, std):
+        return {"value": Numbers(rows, mean, rows * std**2)}
+
+    label = ColumnProfile(schema.label, parts=numbers(rng.normal(150, 10), 40))
+    if schema.classes:
+        counts = np.bincount(targets(schema, rows, rng).astype(int), minlength=len(schema.classes))
+        named = {k: int(n) for k, n in zip(schema.class_keys, counts, strict=True) if n >= 5}
+        label = ColumnProfile(schema.label, counts=named)
+    columns = tuple(
+        ColumnProfile(f.name, missing=int(rng.integers(rows // 4)), parts=numbers(rng.normal(9), 2))
+        for f in schema.features
+    )
+    return Profile(rows, label, columns, left_out={"no label": 7} if rng.random() < 0.3 else {})
+
+
+def _assessment(schema, rows, threshold, rng):
+    y = targets(schema, rows, rng)
+    together, alone = (predictions(schema, y, rng, s) for s in (2, rng.uniform(0.8, 2.6)))
+    test = score(schema, y, together, Policy(), threshold, final=True)
+    importance = {f.name: rng.uniform(0.5, 1) / (i + 1) for i, f in enumerate(schema.features)}
+    groups = {}
+    if headline_metric(schema) == "rmse":
+        errors = [(p[:, 0] - y) * schema.target_std for p in (together, alone)]
+        comparison = compare_rmse(*errors, rng)
+        groups["by_prediction"] = grouped(np.column_stack([together, y]), Policy())
+        groups["by_error"] = grouped(np.abs(together - y[:, None]), Policy())
+    elif headline_metric(schema) == "auprc":
+        comparison = compare_auprc(y == 1, together[:, 1], alone[:, 1], rng)
+    else:
+        comparison = compare_accuracy(together.argmax(1) == y, alone.argmax(1) == y, rng)
+    return Assessment(5, test, test, comparison, importance=importance, **groups)
