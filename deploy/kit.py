@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from deploy.settings import read_settings, write_settings
-from fedtab import files
+import tomlkit
+
+from deploy.settings import read_settings, store, write_settings
 from fedtab.errors import UsageError
 from fedtab.policy import Policy
 
-_POLICY_HELP = """\
+POLICY_HELP = """\
 This site's rules. The coordinator can't change them. An edit holds from the next message on.
 code: "approved" runs only app code whose digest is listed in `approved`; "any" runs all code.
 min-count: a category, a label or a statistic leaves only if at least this many rows share it.
@@ -34,12 +35,25 @@ class SitePolicy:
 
 
 @dataclass(frozen=True)
+class SiteLaunch:
+    """How the site was last started."""
+
+    data: str
+    compose: bool = False
+
+
+@dataclass(frozen=True)
 class Kit:
     folder: Path
 
     @property
     def key(self) -> Path:
         return self.folder / "site.key"
+
+    @property
+    def public_key(self) -> Path:
+        """Exists only at a site that made its own key."""
+        return self.folder / "site.pub"
 
     @property
     def ca_certificate(self) -> Path:
@@ -73,8 +87,8 @@ class Kit:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         write_settings(self.folder / "site.toml", settings)
         self.set_policy(policy)
-        files.write(self.ca_certificate, ca)
-        files.write(self.key, key, 0o600)
+        store(self.ca_certificate, ca)
+        store(self.key, key, 0o600)
 
     def settings(self) -> SiteSettings:
         return read_settings(self.folder / "site.toml", SiteSettings)
@@ -86,4 +100,24 @@ class Kit:
         return policy
 
     def set_policy(self, policy: SitePolicy) -> None:
-        write_settings(self.folder / "policy.toml", policy, _POLICY_HELP)
+        write_settings(self.folder / "policy.toml", policy, POLICY_HELP)
+
+    def approve(self, digest: str) -> bool:
+        """Add a digest to the policy, and keep the operator's comments. False if it was there."""
+        approved = self.policy().approved
+        if digest in approved:
+            return False
+        path = self.folder / "policy.toml"
+        document = tomlkit.parse(path.read_text("utf-8-sig"))
+        listed: Any = document.setdefault("approved", tomlkit.array())
+        listed.multiline(True).append(digest)
+        store(path, tomlkit.dumps(document))
+        return True
+
+    def launch(self) -> SiteLaunch | None:
+        path = self.folder / "launch.toml"
+        return read_settings(path, SiteLaunch) if path.exists() else None
+
+    def record_launch(self, launch: SiteLaunch) -> None:
+        """Not in `state`, where a container could choose what it is given the next time."""
+        write_settings(self.folder / "launch.toml", launch)

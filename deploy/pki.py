@@ -1,5 +1,6 @@
 """Certificates and keys. All are ECDSA P-256, the quickest curve that Flower accepts."""
 
+import hashlib
 import ipaddress
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import cast
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as ser
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -31,6 +33,26 @@ def make_site_key() -> Pair:
         key.private_bytes(ser.Encoding.PEM, ser.PrivateFormat.OpenSSH, ser.NoEncryption()),
         key.public_key().public_bytes(ser.Encoding.OpenSSH, ser.PublicFormat.OpenSSH) + b"\n",
     )
+
+
+def plain_public_key(stored: bytes) -> bytes | None:
+    """A site's public key without its comment, or None if Flower wouldn't accept it."""
+    try:
+        key = ser.load_ssh_public_key(stored.strip())
+    except (ValueError, UnsupportedAlgorithm):
+        return None
+    if not isinstance(key, ec.EllipticCurvePublicKey) or stored.lstrip().startswith(b"sk-"):
+        return None
+    return key.public_bytes(ser.Encoding.OpenSSH, ser.PublicFormat.OpenSSH) + b"\n"
+
+
+def fingerprint(public: bytes) -> str:
+    """Short enough to compare by telephone. `sha256sum` of the file begins with the same."""
+    return hashlib.sha256(public).hexdigest()[:32]
+
+
+def expiry(certificate: bytes) -> datetime:
+    return x509.load_pem_x509_certificate(certificate).not_valid_after_utc
 
 
 def make_ca() -> Pair:

@@ -1,5 +1,6 @@
 """The versioned TOML files in lab folders and site kits."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import TypeVar
@@ -13,11 +14,24 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 
 
+def store(path: Path, content: bytes | str, mode: int = 0o666) -> None:
+    """Write a file atomically. Root gives it to the folder's owner, who may be a container."""
+    with files.replacing(path, mode) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        if os.geteuid() == 0:
+            folder = path.parent.stat()
+            os.chown(partial, folder.st_uid, folder.st_gid, follow_symlinks=False)
+
+
 def write_settings(path: Path, settings: object, comment: str = "") -> None:
-    """Store a flat dataclass, with dashes in its keys."""
+    store(path, settings_text(settings, comment))
+
+
+def settings_text(settings: object, comment: str = "") -> str:
+    """A flat dataclass as TOML, with dashes in its keys."""
     values = {key.replace("_", "-"): value for key, value in codec.to_plain(settings).items()}
     header = "".join(f"# {line}\n" for line in comment.splitlines())
-    files.write(path, header + tomlkit.dumps({"format-version": FORMAT_VERSION} | values))
+    return header + tomlkit.dumps({"format-version": FORMAT_VERSION} | values)
 
 
 def read_settings(path: Path, kind: type[T]) -> T:

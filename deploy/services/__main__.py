@@ -1,17 +1,22 @@
 """`python -m deploy.services coordinator LAB` or `site KIT --data FILE`, in the foreground."""
 
 import argparse
+import os
+import signal
 import sys
+import threading
+import time
 from pathlib import Path
 
 from deploy.kit import Kit
 from deploy.lab import Lab
-from deploy.services.processes import python
+from deploy.services.processes import LOCK, python
 from deploy.services.supervisor import Program, supervise
+from fedtab import files
 from fedtab.errors import FedtabError
 
 
-def coordinator(lab: Lab, host: str, health: str) -> list[Program]:
+def coordinator(lab: Lab, health: str) -> list[Program]:
     launch = lab.launch()
     known_to_serverapp = {
         "FEDTAB_RUNS": launch.runs,
@@ -19,18 +24,41 @@ def coordinator(lab: Lab, host: str, health: str) -> list[Program]:
         "FEDTAB_ROSTER": str(lab.roster),
         "FEDTAB_SIMULATED_DATA": launch.data if launch.simulation else "",
     }
-    return [
-        Program("superlink", python("deploy.flower", "flower-superlink", lab.folder, host, health)),
+    superlink = python("deploy.flower", "flower-superlink", lab.folder, "127.0.0.1", health)
+    programs = [
+        Program("superlink", superlink),
         Program("superexec", python("deploy.flower", "superexec", lab.folder), known_to_serverapp),
     ]
+    if launch.gateway or launch.compose:
+        programs.append(Program("gateway", python("deploy.gateway", lab.folder)))
+    return programs
 
 
 def site(kit: Kit, data: Path, health: str) -> list[Program]:
     from deploy.flower.fleet import sign_off
 
-    sign_off(kit)  # After a power cut, the SuperLink may still count the site as online.
+    if not files.is_locked(kit.state / LOCK):
+        sign_off(kit)  # After a power cut, the SuperLink may still count the site as online.
     command = python("deploy.flower", "flower-supernode", kit.folder, data, health)
     return [Program("supernode", command, after_exit=lambda: sign_off(kit))]
+
+
+def end_when_replaced(data: Path) -> None:
+    """End the service once the host's file is no longer the one that is mounted at `data`.
+
+    A mount holds on to the old file when an editor or an export replaces it. Docker then restarts
+    the container, which mounts the new one.
+    """
+
+    def mount() -> list[bytes]:
+        lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
+        return [line for line in lines if line.split()[4].startswith(bytes(data.parent) + b"/")]
+
+    first = mount()
+    while mount() == first and data.stat().st_nlink:
+        time.sleep(0.25)
+    print("the table was replaced on the host, so the container restarts to get the new one")
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def main() -> None:
@@ -38,16 +66,18 @@ def main() -> None:
     parser.add_argument("service", choices=["coordinator", "site"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", type=Path, help="the site's table")
-    parser.add_argument("--host", default="127.0.0.1", help="where the SuperLink listens")
+    parser.add_argument("--mounted", action="store_true", help="the table is a bind mount")
     parser.add_argument("--health", default="", help="HOST:PORT for Flower's gRPC health service")
     parser.add_argument("--owner", type=int, help="end when this parent process is gone")
     options = parser.parse_args()
     folder = options.folder.absolute()
     if options.service == "site":
         programs = site(Kit(folder), options.data.absolute(), options.health)
+        if options.mounted:
+            threading.Thread(target=end_when_replaced, args=(options.data,), daemon=True).start()
         supervise(Kit(folder).state, programs, options.owner)
     else:
-        programs = coordinator(Lab(folder), options.host, options.health)
+        programs = coordinator(Lab(folder), options.health)
         supervise(Lab(folder).state, programs, options.owner)
 
 
