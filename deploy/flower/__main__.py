@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from pathlib import Path
 
 from deploy.flower import forks
@@ -35,4 +36,9 @@ def main(program: str, folder: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)  # A normal exit would wait for the forks. The supervisor ends those.

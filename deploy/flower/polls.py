@@ -1,7 +1,7 @@
 """Makes the SuperLink hold a poll open until there is something to fetch.
 
 Flower answers a poll at once, so its callers either sleep or spin. Held polls wake them the moment
-a message is whole, and cost nothing in between. The routes and replies remain Flower's.
+a message is whole, and cost nothing in between.
 """
 
 import asyncio
@@ -10,43 +10,33 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from starlette.types import ASGIApp, Receive, Scope, Send
-
 _NODE_SECONDS = 5.0  # Far below the 30 s after which a SuperNode gives up on a request.
-_COORDINATOR_SECONDS = 0.5
-_NEWS = ("/push-object", "/start-run", "/stop-run", "/deactivate-node")
+_TASK_SECONDS = 1.0
+_REPLY_SECONDS = 0.5
 
 
-class HeldPolls:
-    def __init__(self, app: ASGIApp, state: Any) -> None:
-        self._app = app
+class Polls:
+    def __init__(self, state: Any) -> None:
         self._state = state
         self._news = asyncio.Event()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope.get("path", "")
-        if (request := scope.get("state", {}).get("protobuf_request")) is not None:
-            await self.hold(path, request)
-        await self._app(scope, receive, send)
-        if path.endswith(_NEWS):
-            self._announce()
-
-    async def hold(self, path: str, request: Any) -> None:
-        if path == "/v1/fleet/pull-messages":
-            node_id = request.node.node_id
-            self._forget_lost_messages(node_id)
-            await self._until(lambda: self._has_message_for(node_id), _NODE_SECONDS)
-        elif path == "/v1/runtime/pull-messages":
-            asked = list(request.message_ids)
-            await self._until(lambda: any(map(self._is_settled, asked)), _COORDINATOR_SECONDS)
-            # Given a reply that is half uploaded, the ServerApp would block on it for minutes.
-            request.message_ids[:] = filter(self._is_settled, asked)
-        elif path == "/v1/runtime/acquire-task":
-            await self._until(lambda: self._state.get_tasks(statuses=["pending"]), 1.0)
-
-    def _announce(self) -> None:
+    def wake(self) -> None:
+        """Have every held poll look again."""
         self._news.set()
         self._news = asyncio.Event()
+
+    async def wait_for_task(self) -> None:
+        await self._until(lambda: self._state.get_tasks(statuses=["pending"]), _TASK_SECONDS)
+
+    async def wait_for_message(self, node_id: int) -> None:
+        self._forget_lost_messages(node_id)
+        await self._until(lambda: self._has_message_for(node_id), _NODE_SECONDS)
+
+    async def wait_for_replies(self, message_ids: list[str]) -> list[str]:
+        """The messages whose reply or error is ready. Given a reply that is half uploaded, the
+        ServerApp would block on it for minutes."""
+        await self._until(lambda: any(map(self._is_settled, message_ids)), _REPLY_SECONDS)
+        return list(filter(self._is_settled, message_ids))
 
     async def _until(self, ready: Callable[[], object], seconds: float) -> None:
         with suppress(TimeoutError):
@@ -71,7 +61,7 @@ class HeldPolls:
             if message.delivered_at and not self._is_answered(message.message_id):
                 self._state.delete_messages({message.message_id})
                 self._state.object_store.delete(message.message_id)
-                self._announce()
+                self.wake()
 
     def _is_settled(self, message_id: str) -> bool:
         message = self._state.message_ins_store.get(message_id)

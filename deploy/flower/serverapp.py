@@ -1,22 +1,27 @@
 """What `flwr-serverapp` does, in a process that is already warm, and without its fixed sleeps."""
 
+import io
 import logging
 import os
-import sys
 import threading
+from contextlib import redirect_stdout
 from importlib import import_module
 from queue import Queue
 from typing import Any
 
+from flwr.cli.install import install_from_fab
 from flwr.supercore import logger
 from flwr.supercore.retry import http_retry
+from flwr.superlink.runtime import run_serverapp
+
+REPORTED = 200
+"""The exit status of a process that has told the SuperLink how its run ended."""
 
 
 def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
     if simulate:
         _keep_ray_on_this_machine()
-    name = "flwr.simulation.app" if simulate else "flwr.superlink.runtime.run_serverapp"
-    module = import_module(name)
+    module = import_module("flwr.simulation.app") if simulate else run_serverapp
     uploaders: list[threading.Thread] = []
 
     def start_uploader(**arguments: Any) -> threading.Thread:
@@ -29,15 +34,21 @@ def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
     vars(logger)["LOG_UPLOAD_INTERVAL"] = 0.1
     vars(http_retry)["MAX_RETRY_DELAY"] = 1
     logging.getLogger("flwr").setLevel(logging.ERROR)
+    vars(module)["install_from_fab"] = _install_quietly
     lines: Queue[str | None] = Queue()
     logger.mirror_output_to_queue(lines)
     start = module.run_simulation_process if simulate else module.run_serverapp
     try:
         start(address, lines, token, False, ca, runtime_dependency_install=False)
-    finally:
-        if not simulate:  # Tearing TensorFlow down takes a second of a core, to no purpose.
-            sys.stdout.flush()
-            os._exit(0)
+    except SystemExit:
+        if simulate:
+            raise
+        os._exit(REPORTED)  # Tearing TensorFlow down would take a second, to no purpose.
+
+
+def _install_quietly(fab: bytes, skip_prompt: bool) -> None:
+    with redirect_stdout(io.StringIO()):
+        install_from_fab(fab, skip_prompt=skip_prompt)
 
 
 def _keep_ray_on_this_machine() -> None:

@@ -1,5 +1,7 @@
 """Starts each submitted run at once, in a warm process, in place of Flower's SuperExec."""
 
+import signal
+import sys
 import time
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
@@ -29,11 +31,24 @@ def run(folder: Path) -> None:
     tokens.mkdir(0o700, exist_ok=True)
     for stored in tokens.iterdir():
         _close_task(address, ca, stored, "was killed together with the coordinator's service")
+        stored.unlink()
     running: dict[Path, BaseProcess] = {}
+
+    def stop_runs(*_: object) -> None:
+        """A ServerApp that is told to end writes its summary first."""
+        for process in running.values():
+            process.terminate()
+        for process in running.values():
+            process.join(timeout=3)
+        sys.exit()
+
+    signal.signal(signal.SIGTERM, stop_runs)
     forks.wait_until_warm()
     while True:
         for stored in [stored for stored, process in running.items() if not process.is_alive()]:
-            _close_task(address, ca, stored, forks.how_it_ended(running.pop(stored)))
+            if (process := running.pop(stored)).exitcode != serverapp.REPORTED:
+                _close_task(address, ca, stored, forks.how_it_ended(process))
+            stored.unlink(missing_ok=True)
         try:
             offer = client.AcquireTask(_WANTED)
         except httpx.HTTPError:
@@ -56,4 +71,3 @@ def _close_task(address: str, ca: bytes, stored: Path, how: str) -> None:
         token = RuntimeTokenHttpInterceptor(stored.read_text())
         with RuntimeHttpClient.from_server_address(address, False, ca, [token]) as client:
             client.PushTaskOutput(verdict)
-    stored.unlink(missing_ok=True)

@@ -1,6 +1,8 @@
 """Flower's SuperLink, with its nodes taken from the lab's roster and its polls held open."""
 
 import logging
+import os
+import re
 import sys
 import threading
 import time
@@ -9,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import uvicorn
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
@@ -17,8 +20,10 @@ from flwr.superlink import main
 from flwr.superlink.servicer.control import control_handlers
 from starlette.middleware import Middleware
 
-from deploy.flower.polls import HeldPolls
+from deploy.flower.express import Express
 from deploy.lab import Lab
+
+_ROUTINE = re.compile(r"Fleet\.Push|Fleet\.Get|ControlServicer\.")
 
 
 def run(folder: Path, host: str, health: str) -> None:
@@ -29,16 +34,18 @@ def run(folder: Path, host: str, health: str) -> None:
     def create_our_app(*arguments: Any) -> Any:
         app = create_app(*arguments)
         state = app.state.linkstate_factory.state()
-        app.user_middleware.append(Middleware(HeldPolls, state))  # Last, so after authentication.
+        app.user_middleware.insert(0, Middleware(Express, state))
         roster = _Roster(lab, state)
         roster.apply()
         threading.Thread(target=roster.follow, daemon=True).start()
         logging.getLogger("uvicorn.access").addFilter(lambda _: False)
-        logging.getLogger("flwr").addFilter(lambda entry: "Fleet.Push" not in str(entry.msg))
+        logging.getLogger("flwr").addFilter(lambda entry: not _ROUTINE.search(str(entry.msg)))
         return app
 
     vars(main)["create_app"] = create_our_app
     vars(control_handlers)["LOG_STREAM_INTERVAL"] = 0.05
+    # There is nothing to save, and a graceful exit would wait for the held polls.
+    setattr(uvicorn.Server, "handle_exit", lambda *_: os._exit(0))  # noqa: B010
     sys.argv = [
         "flower-superlink",
         f"--host={host}",

@@ -61,7 +61,7 @@ def start_service(state: Path, *arguments: object, temporary: bool = False) -> N
 
 
 def service_pids(state: Path) -> dict[str, int]:
-    """Process ids by program name, with "supervisor"; empty unless the service runs on this host."""
+    """Process ids by program name, with "supervisor". Empty unless the service runs here."""
     with suppress(OSError, ValueError, psutil.Error):
         pids: dict[str, int] = json.loads((state / PIDS).read_text())
         # The id alone proves nothing: it may be from before a reboot, or from a container.

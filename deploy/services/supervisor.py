@@ -57,7 +57,10 @@ class _Child:
             return
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
-        _say(f"{self.program.name} ended with status {self.process.wait()}")
+        status = self.process.wait()
+        _say(
+            f"{self.program.name} ended" + (f": {signal.strsignal(-status)}" if status < 0 else "")
+        )
         self.process = None
         self.program.after_exit()
         steady = time.monotonic() - self.start_at > _STEADY_AFTER
