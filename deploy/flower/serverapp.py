@@ -12,8 +12,8 @@ from typing import Any
 from flwr.cli.install import install_from_fab
 from flwr.supercore import logger
 from flwr.supercore.retry import http_retry
-from flwr.superlink.runtime import run_serverapp
 
+_RUNNER = import_module("flwr.superlink.runtime.run_serverapp")  # A function hides this name.
 REPORTED = 200
 """The exit status of a process that has told the SuperLink how its run ended."""
 
@@ -21,7 +21,7 @@ REPORTED = 200
 def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
     if simulate:
         _keep_ray_on_this_machine()
-    module = import_module("flwr.simulation.app") if simulate else run_serverapp
+    module = import_module("flwr.simulation.app") if simulate else _RUNNER
     uploaders: list[threading.Thread] = []
 
     def start_uploader(**arguments: Any) -> threading.Thread:
