@@ -42,8 +42,18 @@ def partition(table: Table, config: TableConfig) -> Partition:
             f"there is no column {quote(config.label)} among the table's {len(table.columns)}. "
             """Name the column to predict with -c 'label="NAME"', or add a header line."""
         )
-    strata = label.certain().categories().codes
+    categories = label.certain().categories()
+    if (itself := categories.lookup((key(label.name),)) == 0).any():
+        raise FedtabError(
+            f"line {table.lines[itself.argmax()]} has the label's name as its label. If the table "
+            "has no header, add one. If it is several tables in one file, give them one header."
+        )
+    strata = categories.codes
     labelled = strata >= 0
+    if not len(table):
+        raise FedtabError("the table has a header, but no rows. Export it again.")
+    if not labelled.any():
+        raise FedtabError(f"the label {quote(config.label)} is empty in every row. Fill it in.")
     left_out = {**table.left_out, "no label": int((~labelled).sum())}
     taken = {key(name) for name in (config.label, *config.ignore_columns)}
     split = None if "split" in taken else table.only("Split")

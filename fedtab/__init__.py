@@ -3,6 +3,7 @@
 `read_table` and `load` are the public API. They import their libraries when first called.
 """
 
+import warnings
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +22,10 @@ def read_table(path: str | PathLike[str]) -> "DataFrame":
     from fedtab.tables.frames import to_frame
     from fedtab.tables.reading import read
 
-    return to_frame(read(Path(path)))
+    table = read(Path(path).expanduser())
+    for warning in table.all_warnings():
+        warnings.warn(warning, stacklevel=2)
+    return to_frame(table)
 
 
 def load(run: str | PathLike[str]) -> "Model":

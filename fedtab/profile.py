@@ -1,5 +1,6 @@
 """What a site says about its table: all that leaves it before training."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -57,7 +58,7 @@ class Numbers:
 
     @property
     def std(self) -> float:
-        return float(np.sqrt(self.squares / self.count))
+        return math.sqrt(self.squares / self.count)
 
     @property
     def points(self) -> NDArray[np.float64]:

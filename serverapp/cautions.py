@@ -1,8 +1,8 @@
 """Warnings about tables that will train, but perhaps not as their owners expect."""
 
+import math
 from collections.abc import Iterator
-
-import numpy as np
+from statistics import median
 
 from fedtab.errors import quote, quote_some
 from fedtab.profile import ColumnProfile, Numbers, Profile
@@ -28,6 +28,11 @@ def cautions(
         found += _missingness(column, used[name], profiles)
         found += _scale(column, used[name])
         found += _vocabulary(column, used[name])
+        if any(_could_be_dates(c.numbers) for c in used[name].values() if c.numbers):
+            found.append(
+                f"{column} is taken as numbers, but they look like a spreadsheet's serial numbers "
+                "for dates. If so, format them as dates, like 2024-01-31."
+            )
         telling = sum(profiles[s].train_rows for s, c in used[name].items() if c.reveals_label)
         if 2 * telling >= sum(profile.train_rows for profile in profiles.values()):
             found.append(
@@ -113,6 +118,11 @@ def _scale(column: str, found: _Sites) -> Iterator[str]:
         )
 
 
+def _could_be_dates(numbers: Numbers) -> bool:
+    """Days since 1900, around a year from 2000 to 2040, and spread over a few years."""
+    return 36_526 < numbers.mean < 51_136 and 3 < numbers.std < 2_000
+
+
 def _is_never_zero(numbers: Numbers) -> bool:
     return (
         not numbers.zeros and len(set(numbers.points)) > 2 and abs(numbers.mean) > 3 * numbers.std
@@ -120,11 +130,11 @@ def _is_never_zero(numbers: Numbers) -> bool:
 
 
 def _is_far(own: Numbers, usual: Numbers) -> bool:
-    spread = np.sqrt((own.std**2 + usual.std**2) / 2)
+    spread = math.sqrt((own.std**2 + usual.std**2) / 2)
     if own.std and usual.std and abs(own.mean - usual.mean) > 3 * spread:
         return True
     # Under a heavy tail, means say little. Typical sizes still differ by the unit's factor.
-    sizes = [np.abs(points[points != 0]) for points in (own.points, usual.points)]
-    if min(len(np.unique(size)) for size in sizes) < 6:
+    sizes = [sorted(abs(x) for x in one.points.tolist() if x) for one in (own, usual)]
+    if min(len(set(size)) for size in sizes) < 6:
         return False
-    return not 1 / 8 < np.median(sizes[0]) / np.median(sizes[1]) < 8
+    return not 1 / 8 < median(sizes[0]) / median(sizes[1]) < 8

@@ -10,15 +10,22 @@ from rich.text import Text
 from fedtab.errors import quote
 
 _MOST_ROWS = 60
-_SITE_WIDTH = 20
 
 
 def print_findings(findings: dict[str, Any]) -> None:
     console = Console(highlight=False)
     sites = list(findings["sites"])
-    at_once = max(1, (console.width - 32) // _SITE_WIDTH + 1)
-    for start in range(0, len(sites), at_once):
-        console.print(_grid(findings, sites[start : start + at_once]), "")
+    unlimited = console.options.update_width(10_000)
+    while sites:
+        # As many sites as fit side by side; the rest follow below.
+        fit = 1
+        while fit < len(sites) and (
+            console.measure(_grid(findings, sites[: fit + 1]), options=unlimited).maximum
+            <= console.width
+        ):
+            fit += 1
+        console.print(_grid(findings, sites[:fit]), "")
+        sites = sites[fit:]
     left_out = [
         f"column {quote(name)} is left out: {column['left_out']}."
         for name, column in findings["columns"].items()

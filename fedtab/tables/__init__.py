@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
@@ -16,6 +17,10 @@ UNNAMED = "Unnamed: "
 """With its place after it, the name of a column that has none."""
 
 _GAPS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+")
+# Full-width letters, and the quotes and dashes that word processors put in.
+_TYPED = {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)} | dict(
+    zip((0x2018, 0x2019, 0x201C, 0x201D, 0x2013, 0x2014), "''\"\"--", strict=True)
+)
 
 
 def tidy(name: str) -> str:
@@ -23,6 +28,7 @@ def tidy(name: str) -> str:
     return _GAPS.sub(" ", unicodedata.normalize("NFC", name)).strip()
 
 
+@lru_cache(maxsize=4096)
 def key(name: str) -> str:
-    """The form in which names are compared: tidy, and in no letter case."""
-    return tidy(name).casefold()
+    """The form in which names are compared: tidy, in no letter case, and as plain as typed."""
+    return tidy(name).translate(_TYPED).casefold()

@@ -204,7 +204,7 @@ def _data_rows(
     """Yield the rows below the header, cut to its names. The lines of comments are noted."""
     named = len(header.names)
     for line, row in _records(file, delimiter):
-        if line < first_line:
+        if line < first_line or row == ["```"]:
             continue
         if len(row) >= named and not any(map(str.strip, row[named:])):
             yield line, row[:named]

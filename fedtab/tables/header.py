@@ -10,7 +10,7 @@ from fedtab.tables import MOST_COLUMNS, UNNAMED, key, tidy
 from fedtab.tables.numerals import MISSING
 
 Row = Sequence[str]
-SAMPLE_ROWS = 100
+SAMPLE_ROWS = 60
 _FIGURE = re.compile(r"[-+($€£]*[.,]?\d[\d\s.,:/%)+-]*([eE][+-]?\d+)?")
 _COMMENT = re.compile(r"\s*(#|```)")
 
@@ -57,7 +57,7 @@ def find_header(rows: Sequence[Row], expected: Sequence[str]) -> Header:
 
     `expected` has the names that the caller will look for.
     """
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    filled = [sum(map(bool, map(str.strip, row))) for row in rows]
     if not any(filled):
         raise FedtabError("the file is empty. Export the table again.")
     wanted = {key(name) for name in expected}
@@ -66,7 +66,7 @@ def find_header(rows: Sequence[Row], expected: Sequence[str]) -> Header:
     known = {i: len(wanted.intersection(map(key, _names(rows[i])))) for i in full[:12]}
     first = next((i for i in full if not _is_note(rows[i], rows[full[-1]])), full[0])
     index = max(known, key=lambda i: (known[i], i >= first, _is_wordy(rows[i]), -i))
-    if not known[index] or (index > first and not _is_wordy(rows[index])):
+    if not known[index] or (index > first and not _heads(rows, index, known[index], filled[first])):
         index = first
     names = _names(rows[index])
     below = [row for row in rows[index + 1 :] if any(map(str.strip, row)) and row != rows[index]]
@@ -81,6 +81,17 @@ def find_header(rows: Sequence[Row], expected: Sequence[str]) -> Header:
 
 def is_comment(row: Row) -> bool:
     return bool(row and _COMMENT.match(row[0]))
+
+
+def _heads(rows: Sequence[Row], index: int, known: int, filled_above: int) -> bool:
+    """Whether a later row is the header, and not data in which a cell happens to be a name."""
+    row, below = rows[index], rows[index + 1 :]
+    over_figures = (
+        _are_figures(_cells_below(place, below))
+        for place, cell in enumerate(row)
+        if cell.strip().lower() not in MISSING
+    )
+    return _is_wordy(row) and (known > 1 or len(_names(row)) > filled_above or any(over_figures))
 
 
 def _is_note(row: Row, sample: Row) -> bool:
@@ -121,22 +132,20 @@ def _are_figures(cells: Sequence[str]) -> bool:
 
 def _is_data(names: Row, below: Sequence[Row], wanted: set[str]) -> bool:
     """Weigh names that are like the cells below them against names that are unlike them."""
-    alike = unlike = 0
-    figures_are_names = _is_wordy(names) and not all(map(_is_figure, names[-1:]))
-    if len(wanted) > 2 and 2 * len(wanted.intersection(map(key, names))) > len(wanted):
+    known = [place for place, name in enumerate(names) if key(name) in wanted]
+    if len(wanted) > 2 and 2 * len(known) > len(wanted):
         return False
-    for place, name in enumerate(names):
-        cells = _cells_below(place, below)
-        if _is_figure(name):
-            alike += not figures_are_names
-        elif name.strip().lower() in cells:
-            alike += 1
-        elif key(name) in wanted:
-            return False
-        elif key(name) not in MISSING:
-            unlike += _are_figures(cells)
-    is_series = len(names) > 3 and all(map(_is_figure, names)) and _is_wordy(names)
-    return alike > unlike and not is_series
+
+    def recurs(place: int) -> bool:
+        return names[place].strip().lower() in _cells_below(place, below)
+
+    if any(not _is_figure(names[place]) and not recurs(place) for place in known):
+        return False
+    words = [p for p, name in enumerate(names) if not _is_figure(name) and key(name) not in MISSING]
+    figures = sum(map(_is_figure, names))
+    is_series = _is_wordy(names) and (figures > 3 or bool(words))
+    alike = sum(map(recurs, words)) + (0 if is_series else figures)
+    return alike > sum(_are_figures(_cells_below(place, below)) for place in words)
 
 
 def _is_units(row: Row, below: Sequence[Row]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedtab.errors import FedtabError
-from fedtab.tables import MOST_BYTES
+from fedtab.tables import MOST_BYTES, UNNAMED
 from fedtab.tables.delimited import read_delimited, too_large
 from fedtab.tables.table import Table
 
@@ -28,7 +28,7 @@ def read(path: Path, expected: Sequence[str] = ("Label",)) -> Table:
     except OSError as error:
         raise FedtabError(f"can't open the file: {error.strerror}.") from None
     try:
-        return _without_totals(_read(path, start, expected))
+        return _without_totals(_without_margins(_read(path, start, expected)))
     except (FedtabError, MemoryError):
         raise
     except Exception as error:
@@ -52,6 +52,16 @@ def _read(path: Path, start: bytes, expected: Sequence[str]) -> Table:
     if start == b"\xd0\xcf\x11\xe0":
         raise FedtabError("the file is an old .xls, or has a password. Save it as .xlsx or CSV.")
     return read_delimited(path, start.startswith(b"\x1f\x8b"), expected)
+
+
+def _without_margins(table: Table) -> Table:
+    """A column with neither a name nor a value is only space."""
+    columns = (
+        column
+        for column in table.columns
+        if not column.name.startswith(UNNAMED) or column.cells(table.lines).filled
+    )
+    return replace(table, columns=tuple(columns))
 
 
 def _without_totals(table: Table) -> Table:

@@ -152,7 +152,8 @@ def matches(texts: pa.Array, pattern: str) -> Mask:
 
 
 def _text_keys(texts: pa.Array) -> pa.Array:
-    """`key` of each text. Arrow does the simple ones, of which there may be millions."""
+    """Like `key`, and blind to a full stop at the end. Arrow does the many that are simple."""
     special = matches(texts, r"[^ -~]|  ")
     keys = [key(text) for text in texts.filter(special).to_pylist()]
-    return pc.replace_with_mask(pc.ascii_lower(texts), special, pa.array(keys, texts.type))
+    folded = pc.replace_with_mask(pc.ascii_lower(texts), special, pa.array(keys, texts.type))
+    return pc.if_else(matches(folded, r"\pL\.$"), pc.utf8_rtrim(folded, "."), folded)
