@@ -140,6 +140,6 @@ def verdict(summary: Summary) -> list[str]:
         return printable(f"{stopped(summary)}: {summary['error']}").split("\n")
     lines = [outcome(summary), joining(summary)]
     if failures := summary["failures"]:
-        sites = which(sorted({failure["site"] for failure in failures}), len(summary["sites"]))
-        lines.append(f"The run went on through {counted(len(failures), 'failure')}, at {sites}.")
+        sites = counted(len({failure["site"] for failure in failures}), "site")
+        lines.append(f"The run carried on despite {counted(len(failures), 'failure')} at {sites}.")
     return [line for line in lines if line]

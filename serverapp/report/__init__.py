@@ -42,7 +42,7 @@ def render(summary: Summary) -> str:
 def _title(summary: Summary) -> str:
     sites = sum(site["rounds"] > 0 for site in summary["sites"].values())
     where = "at one site" if sites == 1 else f"across {sites:,} sites"
-    return f"A model of {named(summary['label'])}, trained {where}"
+    return f"Predicting {named(summary['label'])} {where}"
 
 
 def _outcome(summary: Summary) -> list[Paragraph]:
@@ -50,13 +50,11 @@ def _outcome(summary: Summary) -> list[Paragraph]:
 
 
 def _failure(summary: Summary) -> list[Paragraph]:
-    error = summary["error"]
-    kept = "Whoever started it can fix the cause and run it again."
-    if summary["rounds"]:
-        kept = "Whoever started it can fix the cause and resume it, with fedtab run --resume."
+    again = "resume it from that round" if summary["rounds"] else "try again"
+    advice = f"Whoever started the run can fix the cause and {again}."
     return [
-        Paragraph(error, "error"),
-        Paragraph(f"There is no finished model. {kept} This page shows how far it got."),
+        Paragraph(summary["error"], "error"),
+        Paragraph(f"There is no finished model. {advice}"),
     ]
 
 
@@ -65,12 +63,18 @@ def _card(summary: Summary) -> str:
     if not headline:
         return ""
     metric = headline["metric"]
-    full = (max(headline["value"], headline["baseline"]) or 1) if metric == "rmse" else 1
+    names = {
+        "value": "The shared model",
+        "alone": "Each site alone",
+        "baseline": _BASELINES[metric],
+    }
+    names = {key: name for key, name in names.items() if headline[key] is not None}
+    full = (max(headline[key] for key in names) or 1) if metric == "rmse" else 1
     rows = (
         Markup("<p>{}<b>{}</b></p>{}").format(
             name, figure(metric, headline[key]), charts.bar(headline[key] / full, key)
         )
-        for key, name in (("value", "The shared model"), ("baseline", _BASELINES[metric]))
+        for key, name in names.items()
     )
     return Markup('<div class="card"><h3>{} <small>{} is better</small></h3>{}</div>').format(
         wording.METRIC_NAMES[metric], "lower" if metric == "rmse" else "higher", Markup().join(rows)

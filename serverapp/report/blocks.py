@@ -21,13 +21,17 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """Each row starts with its name. A long table starts folded."""
+    """Each row starts with its name. A long table starts folded, unless its style is "open"."""
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
     note: str = ""
     style: str = ""
+
+    @property
+    def long(self) -> bool:
+        return len(self.rows) > 20
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from serverapp.report.blocks import text
 from serverapp.wording import number
 
 _MOST_POINTS = 6000
+_UNITS = ((1e3, "k"), (1e6, "m"), (1e9, "bn"))
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,13 @@ def axis(values: Sequence[float], title: str = "", percent: bool = False) -> Axi
     step = next(power * m for m in (1, 2, 5, 10) if power * m >= rough * 0.85)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     ticks = [index * step for index in range(first, last + 1)]
-    scale, unit = (100, "%") if percent else (1, "")
-    if step >= 1000:
-        scale, unit = next((s, u) for s, u in _UNITS if step * s >= 1 or u == "k")  # type: ignore
+    scale, unit = (100.0, "%") if percent else (1.0, "")
+    for size, suffix in _UNITS:
+        if step >= size:
+            scale, unit = 1 / size, suffix
     digits = max(0, -math.floor(math.log10(step * scale) + 1e-9))
     form = f",.{digits}f" if digits < 5 and abs(high * scale) < 1e6 else ".3g"
     return Axis(ticks[0], ticks[-1], ticks, title, lambda v: f"{v * scale:{form}}{unit}")
-
-
-_UNITS = ((1e-9, "bn"), (1e-6, "m"), (1e-3, "k"))
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,9 @@ def plot(
     keys = {one.style: one.name for one in series if one.name}
     if sum(one.style == "site" for one in series) > 1:
         keys["site"] = "Each site"
-    legend = [*reversed(keys.items())] + ([("chosen", f"Chosen: round {chosen}")] if chosen else [])
+    legend = sorted(keys.items(), key=lambda entry: "main" not in entry[0])
+    if chosen:
+        legend.append(("chosen", f"Best round: {chosen:,}"))
     return Markup(
         f'<div class="plot"><svg role="img" aria-label="{text(description)}">{"".join(parts)}</svg>'
         f'</div><p class="legend">{"".join(key(*entry) for entry in legend)}</p>'

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Paragraph, Table, shaded, text
-from serverapp.wording import Summary, named, number, percent
+from serverapp.wording import Summary, counted, named, number, percent, which
 
 _MOST_CLASSES, _MOST_MISSING = 12, 8
 
@@ -50,7 +50,8 @@ def _labels(summary: Summary) -> Table:
     for site, counts in labels.items():
         total = summary["sites"][site]["train_rows"]
         shares = [counts[name] / total if name in counts else None for name in names]
-        rows.append([site, f"{total:,}", *(shaded(percent(share, 0), share) for share in shares)])
+        cells = (shaded(percent(share, int(len(names) <= 4)), share) for share in shares)
+        rows.append([site, f"{total:,}", *cells])
     return Table(
         f"{named(summary['label'])} at each site", ["Site", "Rows", *names], rows, note, "heat"
     )
@@ -106,11 +107,16 @@ def _differences(differences: list[dict[str, Any]]) -> Table | None:
         )
     return Table(
         "Columns that differ most between sites",
-        ("Column", "Lowest site", "Highest site", "All sites, around the overall average"),
+        (
+            "Column",
+            "Lowest site",
+            "Highest site",
+            Markup('<span class="ends"><span>← lower</span> <span>higher →</span></span>'),
+        ),
         rows,
-        "Each dot is a site's average. A wide gap can be real, or can mean that a site uses "
-        "another unit, or writes 0 for “unknown”.",
-        "stack",
+        "Each dot is a site's average, and the line is everyone's. A wide gap can be real, or can "
+        "mean that a site uses another unit, or writes 0 for “unknown”.",
+        "stack spread",
     )
 
 
@@ -125,9 +131,11 @@ def _mean(difference: dict[str, Any], site: str) -> str:
 
 def _left_out(data: dict[str, Any]) -> Table | None:
     rows = [(f"Column {named(name)}", why) for name, why in data["columns_left_out"].items()]
-    rows += [
-        (f"{count:,} {'row' if count == 1 else 'rows'} at {named(site)}", why)
-        for site, reasons in data["rows_left_out"].items()
-        for why, count in reasons.items()
-    ]
+    by_reason: dict[str, dict[str, int]] = {}
+    for site, reasons in data["rows_left_out"].items():
+        for why, count in reasons.items():
+            by_reason.setdefault(why, {})[site] = count
+    for why, sites in by_reason.items():
+        where = which(list(sites), len(data["labels"]))
+        rows.append((f"{counted(sum(sites.values()), 'row')} at {where}", why))
     return Table("Left out", ("What", "Why"), rows, style="prose") if rows else None

@@ -21,6 +21,7 @@ _NOT_COMPARED = {
     "off": "Not compared",
 }
 _MANY_SITES = 10
+_SLIGHT = 0.01
 
 
 def blocks(summary: Summary) -> list[Block]:
@@ -84,9 +85,13 @@ def _reason(site: dict[str, Any]) -> str:
 def _row(name: str, site: dict[str, Any], scale: charts.Axis) -> list[str | Cell]:
     rows, found = f"{site['test_rows']:,}" if site["test_rows"] else "", site["comparison"]
     if not found:
-        return [name, rows, "", "", "", Cell("", "drawn"), Cell(_reason(site), "unscored")]
+        return [name, rows, "", "", "", Cell("", "drawn"), Cell(_reason(site), "verdict")]
     metric, verdict = found["metric"], found["verdict"]
     gain, low, high = (_signed(metric, found[key]) for key in ("gain", "low", "high"))
+    words = _VERDICTS[verdict]
+    scale_of_metric = found["alone"] if metric == "rmse" else 1
+    if verdict == "unclear" and max(-found["low"], found["high"]) < _SLIGHT * scale_of_metric:
+        words = Markup("{}<small>any gap is slight</small>").format(words)
     return [
         name,
         rows,
@@ -94,7 +99,7 @@ def _row(name: str, site: dict[str, Any], scale: charts.Axis) -> list[str | Cell
         figure(metric, found["together"]),
         Markup("{}<small>{} to {}</small>").format(gain, low, high),
         Cell(charts.interval(scale, found["low"], found["gain"], found["high"], verdict), "drawn"),
-        Cell(_VERDICTS[verdict], verdict),
+        Cell(words, f"verdict {verdict}"),
     ]
 
 

@@ -1,5 +1,7 @@
 """The sections "Operations" and "Record"."""
 
+from markupsafe import Markup
+
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Facts, Paragraph, Table
 from serverapp.wording import Summary, counted, listed, number, which
@@ -24,7 +26,12 @@ def blocks(summary: Summary) -> list[Block]:
         rows.append(
             [name, Cell(strip, "drawn" * bool(strip)), part, duration(site["seconds"]), *costs]
         )
-    header = ["Site", "Took part" * bool(rounds), "Rounds" if rounds else "State", "Time working"]
+    header = [
+        "Site",
+        Markup('<span class="ends">Took part</span>') if rounds else "",
+        "Rounds" if rounds else "State",
+        "Time",
+    ]
     table = Table(
         "Each site's part",
         [*header, "Sent", "Received", "Peak memory"],
@@ -34,7 +41,7 @@ def blocks(summary: Summary) -> list[Block]:
         "stack",
     )
     if not failures:
-        return [Paragraph("No site reported a failure."), table]
+        return [Paragraph("Nothing failed at any site."), table]
     return [_failures(summary), table]
 
 
@@ -83,9 +90,11 @@ def record(summary: Summary) -> list[Block]:
     left = Facts(
         "What left each site",
         kinds,
-        "No row left any site. The coordinator received the following. Each site sets how many "
-        f"rows are enough for a statistic (min-count, at most {summary['min_count']} here). Totals "
-        "and weights still carry traces of the rows, so this is no guarantee of anonymity.",
+        "No row left any site. The coordinator received the following. Each site decides how many "
+        f"rows are enough for a statistic; the strictest here asks for {summary['min_count']}. "
+        "Totals and weights still carry traces of the rows, so this is no guarantee of anonymity."
+        + " Replies to the step that failed may be missing here."
+        * bool(summary["error"]),
     )
     return [
         *([left] if kinds else []),

@@ -14,7 +14,6 @@ _POLICY = (
     f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
     "base-uri 'none'; form-action 'none'"
 )
-_MOST_ROWS_UNFOLDED = 20
 
 _SOURCE = """<!doctype html>
 <html lang="en">
@@ -55,7 +54,7 @@ _SOURCE = """<!doctype html>
 {% endfor %}
 </div>
 {% else %}
-<div class="block{{ ' long' if b.rows is defined and b.rows[20:] else '' }}">
+<div class="block{{ ' long' if b.long is defined and b.long else '' }}">
 {% if b.title %}<h3>{{ b.title }}</h3>{% endif %}
 {% if b.note %}<p class="note">{{ b.note }}</p>{% endif %}
 {% if b.rows is defined %}{{ table(b) }}{% else %}
@@ -95,9 +94,10 @@ def _table(table: Table) -> Markup:
         f'<div class="scroll"><table class="{table.style}"><thead><tr>{header}</tr></thead>'
         f"<tbody>{''.join(lines)}</tbody></table></div>"
     )
-    if len(lines) > _MOST_ROWS_UNFOLDED:
+    if table.long:
         state = " open" if "open" in table.style else ""
-        html = f"<details{state}><summary>All {len(lines):,} rows</summary>{html}</details>"
+        label = f"The full table ({len(lines):,} lines)"
+        html = f"<details{state}><summary>{label}</summary>{html}</details>"
     return Markup(html)
 
 

@@ -39,7 +39,7 @@ def blocks(summary: Summary) -> list[Block]:
             f" The model answers {named(summary['classes'][1])} when it puts the chance of that at "
             f"{percent(summary['threshold'] or 0.5).replace('.0%', '%')} or more."
         )
-    found: list[Block | None] = [Paragraph(words), _by_site(summary)]
+    found: list[Block | None] = [Paragraph(words), *_by_site(summary)]
     if summary["task"] == "regression":
         figures = _error_plots(quality, summary["label"])
     else:
@@ -49,7 +49,7 @@ def blocks(summary: Summary) -> list[Block]:
     return [block for block in found if block]
 
 
-def _by_site(summary: Summary) -> Table:
+def _by_site(summary: Summary) -> list[Table]:
     headline, final = summary["headline"], summary["metrics"]
     lines = [(n, s["test_rows"], s["metrics"]) for n, s in summary["sites"].items() if s["metrics"]]
     whole = "Coordinator's rows" if headline["source"] == "server" else "All sites"
@@ -70,7 +70,10 @@ def _by_site(summary: Summary) -> Table:
             "The typical error (RMSE) weighs large misses more than the average error (MAE) does. "
             "R² is the share of the variation that the model explains: 1 is perfect."
         )
-    return Table("By site", ["Site", "Rows", *(_COLUMNS[name] for name in shown)], rows, note)
+    table = Table("By site", ["Site", "Rows", *(_COLUMNS[name] for name in shown)], rows, note)
+    if table.long:
+        return [replace(table, title="Overall", rows=rows[:1]), replace(table, note="")]
+    return [table]
 
 
 def _by_class(summary: Summary) -> Table | None:
@@ -110,11 +113,13 @@ def _confusion(summary: Summary) -> Table | None:
         if name in classes:
             counts = [cells.get((true, given), 0) for given in range(len(names))]
             rows.append([name, *(shaded(f"{count:,}", count / sum(counts)) for count in counts)])
+        else:
+            rows.append([name, *[Cell("—", "nil")] * len(names)])
     note = (
         "The confusion matrix: true classes down the side, and the model's answers along the top. "
         "Right answers lie on the diagonal."
     )
-    return Table("What it mixes up", ["Truth", *names], rows, note, "heat") if rows else None
+    return Table("What it mixes up", ["Truth", *names], rows, note, "heat") if classes else None
 
 
 def _curves(summary: Summary) -> list[Figure]:
@@ -212,5 +217,5 @@ def _importance(rises: dict[str, float]) -> Table | None:
         "(permutation importance). It shows what the model uses, not what causes what."
     )
     if len(rises) > len(rows):
-        note += f" These are the top {len(rows)} of {len(rises):,}."
+        note += f" These are the top {len(rows)} of {len(rises):,} measured."
     return Table("Columns that it relies on", ("Column", "", "Share"), rows, note, "bars")

@@ -10,12 +10,12 @@ STYLE = (
     f"""{_SHADES}
 :root {{
   --paper: #fff; --wash: #f4f6f8; --ink: #1c2733; --soft: #5a6877; --rule: #e1e6eb;
-  --faint: #a6b1bd; --accent: #23629b; --better: #17754e; --worse: #b5401f; --second: #b97a0c;
+  --faint: #a6b1bd; --accent: #23629b; --better: #17754e; --worse: #b5401f;
   color-scheme: light dark;
 }}
 @media screen and (prefers-color-scheme: dark) {{ :root {{
   --paper: #14191f; --wash: #1c232b; --ink: #e4e9ee; --soft: #9ba8b6; --rule: #2c3641;
-  --faint: #5e6c7b; --accent: #7db4e6; --better: #62c79b; --worse: #f09576; --second: #e0b057;
+  --faint: #5e6c7b; --accent: #7db4e6; --better: #62c79b; --worse: #f09576;
 }} }}
 """
     + """
@@ -37,7 +37,7 @@ footer { padding-bottom: 40px }
 .block { margin-top: 32px }
 h2 + .block { margin-top: 18px }
 .note, footer, .eyebrow, .legend, small { color: var(--soft); font-size: 14px; font-weight: 400 }
-.note { margin: 0 0 10px; max-width: 52em }
+.note { margin: 0 0 10px; max-width: 56em }
 p.after { margin-top: 14px }
 .eyebrow { margin: 0 }
 .failed .eyebrow b { color: var(--worse) }
@@ -55,6 +55,7 @@ p.after { margin-top: 14px }
   font-size: 16px; max-width: none; padding: 14px 18px; white-space: pre-wrap;
   background: var(--paper); border-left: 4px solid var(--worse); border-radius: 4px;
 }
+.error::first-letter { text-transform: uppercase }
 .tiles { display: flex; flex-wrap: wrap; gap: 8px 44px; margin: 20px 0 0 }
 .tiles dt { color: var(--soft); font-size: 14px }
 .tiles dd { margin: 0; font-size: 20px; font-weight: 600 }
@@ -72,28 +73,31 @@ table { border-collapse: collapse; width: 100%; font-size: 14px;
   font-variant-numeric: tabular-nums }
 th, td { padding: 7px 10px; text-align: right; border-bottom: 1px solid var(--rule) }
 td { white-space: nowrap }
+td:last-child, th:last-child { padding-right: 0 }
+.long td, .long th { padding-block: 3px; line-height: 1.3 }
 thead th { color: var(--soft); font-weight: 400; vertical-align: bottom; overflow-wrap: break-word }
 th:first-child { text-align: left; padding-left: 0 }
 tbody th { font-weight: 600; min-width: 6.5em; max-width: 18em }
-td:last-child, th:last-child { padding-right: 0 }
 td.prose, .prose td, .prose th { text-align: left; white-space: normal; vertical-align: top }
 .prose td { min-width: 6em }
 .nil { color: var(--faint) }
-.heat { width: auto; min-width: min(100%, 34em) }
-.heat td, .heat thead th + th { text-align: center; padding: 6px 8px; min-width: 3em;
+.heat { width: auto }
+.heat td, .heat thead th + th { text-align: center; padding: 6px 10px; min-width: 4em;
   max-width: 9em }
 .heat td, .heat th { border: 2px solid var(--paper) }
-.heat tbody th { border-left: 0 }
-.drawn { width: 36%; min-width: 9em; padding-block: 0 }
-.bars .drawn { width: 62% }
+.heat th:first-child { border-left: 0; min-width: 0; padding-right: 16px }
+.heat tbody th { width: max-content; overflow-wrap: break-word }
+td.drawn { width: 32%; min-width: 9em; padding: 0 16px }
+td.wrap { white-space: normal; min-width: 7em; max-width: 14em }
+.bars td.drawn { width: 70% }
 .bars td, .bars th { border: 0; padding-block: 3px }
 .bars thead { display: none }
 .bars tbody th { font-weight: 400 }
-.ends { display: flex; justify-content: space-between; gap: 12px }
+.ends { display: flex; justify-content: space-between; gap: 12px; padding-left: 6px }
 td small { display: block; font-size: 12px }
 td.better, td.worse { font-weight: 600; color: var(--tone) }
 .better { --tone: var(--better) } .worse { --tone: var(--worse) }
-.unclear, .baseline { --tone: var(--faint) }
+.unclear, .alone, .baseline { --tone: var(--faint) }
 .facts { margin: 0; font-size: 14px }
 .facts div { display: grid; grid-template-columns: 13em 1fr; gap: 0 20px; padding: 7px 0;
   border-bottom: 1px solid var(--rule); break-inside: avoid }
@@ -116,10 +120,13 @@ text.end { text-anchor: end } text.start { text-anchor: start }
   vector-effect: non-scaling-stroke }
 .main { stroke: var(--accent); stroke-width: 2.5 }
 .site { stroke: var(--faint); stroke-width: 1; opacity: .7 }
+.s0 { stroke: #d9901a } .s1 { stroke: #2a9d8f } .s2 { stroke: #c4608f }
+.s3 { stroke: #8a74c9 } .s4 { stroke: #7f9b34 } .s5 { stroke: #d2603f }
+.s0, .s1, .s2, .s3, .s4, .s5 { stroke-width: 1.25; opacity: .85 }
 .site:hover { stroke: var(--ink); stroke-width: 2; opacity: 1 }
-.server { stroke: var(--second); stroke-width: 1.75 }
+.server { stroke: var(--ink); stroke-width: 1.5; stroke-dasharray: 5 4 }
 .guide { stroke: var(--faint); stroke-width: 1.5; stroke-dasharray: 4 5 }
-.chosen { stroke: var(--ink); stroke-width: 1; stroke-dasharray: 2 4 }
+.chosen { stroke: var(--accent); stroke-width: 7; opacity: .16 }
 .dots { stroke-width: 7 }
 .legend { display: flex; flex-wrap: wrap; gap: 0 16px; margin: 0; font-size: 13px }
 .legend svg { width: 20px; height: 10px; margin-right: 6px }
@@ -136,20 +143,25 @@ text.end { text-anchor: end } text.start { text-anchor: start }
   header { padding-top: 24px } section { padding: 32px 0 }
   h1 { font-size: 28px } h2 { font-size: 24px } .outcome p { font-size: 17px }
   .top, .facts div { grid-template-columns: 1fr }
-  .tiles, nav { column-gap: 22px }
-  th, td { padding-inline: 7px }
-  .heat td, .heat thead th + th { padding-inline: 3px; min-width: 2em; font-size: 12px }
-  .heat tbody th { min-width: 3em; overflow-wrap: break-word; max-width: 9em }
-  .bars .drawn { width: 40%; min-width: 5em }
+  .tiles { column-gap: 14px; justify-content: space-between } .tiles dd { font-size: 17px }
+  .tiles dt { font-size: 13px } nav { column-gap: 22px }
+  table { font-size: 13px } th, td { padding-inline: 5px } tbody th { min-width: 6em }
+  .heat td, .heat thead th + th { padding-inline: 5px; min-width: 2em; font-size: 12px }
+  .heat th:first-child { max-width: 9em; padding-right: 6px }
+  .bars td.drawn { width: 40%; min-width: 5em }
   .stack thead { display: none }
-  .stack tr { display: flex; flex-wrap: wrap; gap: 2px 18px; padding: 10px 0;
+  .stack tr { display: flex; flex-wrap: wrap; gap: 2px 12px; padding: 10px 0;
     border-bottom: 1px solid var(--rule) }
   .stack td, .stack tbody th { border: 0; padding: 0; text-align: left; white-space: normal;
     max-width: none }
-  .stack tbody th, .stack .drawn { width: 100% }
-  .stack .drawn { order: 1; padding: 6px }
+  .stack tbody th, .stack td.drawn { width: 100%; font-size: 14px }
+  .stack td { flex: auto; min-width: 0 }
+  .stack td.drawn { order: 1; padding: 2px 6px }
+  .stack.open tbody th { order: -2; flex: 1 1 50% }
+  .stack .verdict { order: -1; flex: 1 1 40%; text-align: right }
+  .stack.open td:not(.verdict, .drawn), .spread .wrap { flex: 1 1 20% }
   .stack td:empty { display: none }
-  .stack td[data-name]:not(.drawn)::before { content: attr(data-name); display: block;
+  .stack td:not(.drawn, .verdict)::before { content: attr(data-name); display: block;
     color: var(--soft); font-size: 12px; font-weight: 400 }
 }
 @media print {

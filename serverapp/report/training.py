@@ -7,6 +7,7 @@ from serverapp.report.blocks import Block, Figure, Figures, Paragraph
 from serverapp.report.charts import Series
 from serverapp.wording import METRIC_NAMES, Summary, counted
 
+_MOST_COLOURS = 6
 _NOTES = {
     "accuracy": "On validation rows. Higher is better.",
     "auprc": "On validation rows. Higher is better.",
@@ -21,14 +22,14 @@ def blocks(summary: Summary) -> list[Block]:
     best, rounds = summary["best_round"], counted(summary["rounds"], "round")
     words = "In a round, each site trains the model a little, and their results are combined. "
     if not summary["history"]["validation"]:
-        words += f"No validation rows scored the {rounds} of this run."
+        words += "No site had enough validation rows to choose a round by, so the last one counts."
     elif best:
         words += (
             f"Of {rounds}, round {best:,} did best on validation rows, which the sites hold back "
             "from training."
         )
-    if summary["status"] == "completed":
-        words += f" The model is that of round {best:,}. Test rows played no part in the choice."
+        if summary["status"] == "completed":
+            words += " Its model was kept. Test rows played no part in the choice."
     figures = [_figure(summary, metric) for metric in (summary["history"]["metric"], "loss")]
     return [Paragraph(words), Figures([figure for figure in figures if figure])]
 
@@ -36,7 +37,11 @@ def blocks(summary: Summary) -> list[Block]:
 def _figure(summary: Summary, metric: str) -> Figure | None:
     history = summary["history"]
     rounds = history["round"]
-    sources = [(name, found, "site") for name, found in history["sites"].items()]
+    few = len(history["sites"]) <= _MOST_COLOURS
+    sources = [
+        (name, found, f"site s{index}" if few else "site")
+        for index, (name, found) in enumerate(history["sites"].items())
+    ]
     sources.append(("Coordinator's rows", history["server"], "server"))
     sources.append(("All sites", history["validation"], "main"))
     series = [

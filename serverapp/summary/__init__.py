@@ -7,7 +7,7 @@ from typing import Any
 
 from fedtab.assessment import Assessment, headline_metric
 from fedtab.config import config_values
-from fedtab.metrics import Scores, merge
+from fedtab.metrics import merge
 from fedtab.plan import describe
 from fedtab.schema import Schema
 from serverapp.record import Cost, Record
@@ -23,26 +23,9 @@ FORMAT_VERSION = 1
 def summarise(record: Record) -> dict[str, Any]:
     """Strict JSON, for a record at any stage. One that is still running counts as interrupted."""
     schema = record.job.schema if record.job else None
-    assessments = dict(sorted(record.assessments.items()))
-    policies = [profile.min_count for profile in record.profiles.values()]
-    least = max(policies + [one.min_count for one in assessments.values()], default=1)
-    scores = {
-        "test": merge(one.test for one in assessments.values()),
-        "validation": merge(one.validation for one in assessments.values()),
-        "server": record.server_scores,
-    }
-    best = record.learning.best if record.learning else None
     completed = record.status == "completed"
+    best = record.learning.best if record.learning else None
     best_round = best.round if best else len(record.rounds) if completed else None
-    final = {
-        name: quality.shown(one, 1 if name == "server" else least) for name, one in scores.items()
-    }
-    for past in record.rounds:
-        if past.number == best_round:
-            final["validation"] = final["validation"] or past.metrics
-            final["server"] = final["server"] or past.server_metrics
-    source = next((name for name in ("test", "server", "validation") if scores[name]), None)
-    basis = scores[source] if source else None
     summary = {
         "format_version": FORMAT_VERSION,
         "status": "completed" if completed else "failed",
@@ -52,20 +35,14 @@ def summarise(record: Record) -> dict[str, Any]:
         "seconds": record.seconds,
         "label": schema.label if schema else record.config.label,
         "task": schema.task if schema else None,
-        "classes": list(schema.classes) if schema else [],
+        "classes": schema.classes if schema else [],
         "rounds": len(record.rounds),
         "best_round": best_round,
         "threshold": best.threshold if best else None,
-        "min_count": least,
-        "headline": _headline(schema, source, basis, final[source]) if source and basis else None,
-        "metrics": final,
-        "server_rows": record.server_scores.rows if record.server_scores else None,
+        **_scores(record, schema, best_round),
         "sites": _sites(record),
         "failures": [asdict(failure) for failure in record.failures],
         "history": _history(record, schema),
-        "quality": quality.summarise(schema, basis, assessments, least)
-        if schema and basis
-        else None,
         "data": data.summarise(record, schema),
         "disclosed": disclosed(record),
         "plan": describe(record.job.plan) if record.job else None,
@@ -76,21 +53,45 @@ def summarise(record: Record) -> dict[str, Any]:
     return dict(_strict(summary))
 
 
-def _headline(
-    schema: Schema | None, source: str, scores: Scores, found: dict[str, float]
-) -> dict[str, Any] | None:
-    """The leading metric, beside what a model that ignores every column would score."""
-    if schema is None:
-        return None
-    metric = headline_metric(schema)
-    metric = metric if metric in found else "accuracy"
-    return {
-        "metric": metric,
-        "value": found[metric],
-        "baseline": quality.baseline(schema, scores, metric),
-        "source": source,
-        "rows": scores.rows,
+def _scores(record: Record, schema: Schema | None, best_round: int | None) -> dict[str, Any]:
+    """The chosen model's figures. The headline is from the most trustworthy rows that there are."""
+    sites = [one for _, one in sorted(record.assessments.items())]
+    policies = [profile.min_count for profile in record.profiles.values()]
+    least = max(policies + [one.min_count for one in sites], default=1)
+    scores = {
+        "test": merge(one.test for one in sites),
+        "server": record.server_scores,
+        "validation": merge(one.validation for one in sites),
     }
+    final = {
+        name: quality.shown(one, 1 if name == "server" else least) for name, one in scores.items()
+    }
+    if best_round and not sites:
+        past = record.rounds[best_round - 1]
+        final |= {"validation": past.metrics, "server": past.server_metrics}
+    found = {
+        "headline": None,
+        "metrics": final,
+        "server_rows": record.server_scores.rows if record.server_scores else None,
+        "min_count": least,
+        "quality": None,
+    }
+    for source, basis in scores.items():
+        if schema and basis and final[source]:
+            metric = (
+                headline_metric(schema) if headline_metric(schema) in final[source] else "accuracy"
+            )
+            headline = {
+                "metric": metric,
+                "value": final[source][metric],
+                "baseline": quality.baseline(schema, basis, metric),
+                "alone": quality.alone(sites, metric),
+                "source": source,
+                "rows": basis.rows,
+            }
+            details = quality.summarise(schema, basis, sites, least)
+            return found | {"headline": headline, "quality": details}
+    return found
 
 
 def _sites(record: Record) -> dict[str, Any]:

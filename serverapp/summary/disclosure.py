@@ -17,15 +17,17 @@ def disclosed(record: Record) -> list[dict[str, Any]]:
         if names := sorted(sites):
             kinds.append({"kind": kind, "detail": detail, "sites": names})
 
+    # A run that fails at the start keeps no profiles, though it was sent some.
+    described = record.profiles or record.costs
     add(
-        record.profiles,
+        described,
         "The table's form",
         "Column names and kinds. Counts of rows, and of each column's missing, distinct and "
         "unreadable cells, with the line of the first unreadable one. Whether a column holds whole "
         "numbers, repeats another or gives the label away. Remarks on how the file was read.",
     )
     add(
-        record.profiles,
+        described,
         "Column statistics",
         "For numbers and dates: the mean, the spread, the count of zeros, and rounded points that "
         "outline the distribution, each standing for a group of rows. Each label or other value "
@@ -74,7 +76,7 @@ def disclosed(record: Record) -> list[dict[str, Any]]:
         "The site's name and min-count, time and memory used, and a hash of its file.",
     )
     add(
-        {failure.site for failure in record.failures}.intersection(record.costs),
+        {failure.site for failure in record.failures},
         "Errors",
         "If a failure was the site's own, its reason, which holds no cell.",
     )

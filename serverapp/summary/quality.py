@@ -3,7 +3,6 @@
 `least` is the strictest site's `min-count`. No figure here describes fewer rows than that.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from fedtab.schema import Schema
 _FALSE_ALARMS = np.round(np.linspace(0, 1, 101) ** 2, 4)
 _RECALLS = np.round(np.linspace(0, 1, 101), 2)
 _CALIBRATION_EDGES = np.array([0.01, 0.03, *np.arange(1, 10) / 10, 0.97])
-_FEWEST_CALIBRATION_ROWS = 20
+_STEADY_ROWS = 20
 _MOST_POINTS = 20
 _BY_CLASS = ("precision", "recall", "f1", "auroc", "auprc")
 
@@ -41,12 +40,25 @@ def baseline(schema: Schema, scores: Scores, metric: str) -> float:
     return float(class_metrics(scores)["rows"][given] / scores.rows)
 
 
+def alone(assessments: list[Assessment], metric: str) -> float | None:
+    """The metric over all test rows, each scored by its own site's lone model.
+
+    None unless every site with test scores compared, and for AUPRC, which can't be averaged.
+    """
+    tested = [(one.test.rows, one.comparison) for one in assessments if one.test]
+    found = [(rows, one.alone) for rows, one in tested if one and one.metric == metric]
+    if metric == "auprc" or not found or len(found) < len(tested):
+        return None
+    power, (rows, values) = 2 if metric == "rmse" else 1, np.transpose(found)
+    return float(np.average(values**power, weights=rows) ** (1 / power))
+
+
 def summarise(
-    schema: Schema, scores: Scores, assessments: dict[str, Assessment], least: int
+    schema: Schema, scores: Scores, assessments: list[Assessment], least: int
 ) -> dict[str, Any]:
-    found: dict[str, Any] = {"importance": _importance(assessments.values())}
+    found: dict[str, Any] = {"importance": _importance(assessments)}
     if schema.task == "regression":
-        return found | _errors(schema, assessments.values())
+        return found | _errors(schema, assessments)
     assert scores.confusion is not None
     by_class = class_metrics(scores)
     enough = by_class["rows"] >= least
@@ -104,7 +116,7 @@ def _calibration(histogram: Tally, question: int, least: int) -> dict[str, Any]:
     sums = np.column_stack(
         [np.bincount(bins, w) for w in (yes + no, probability * (yes + no), yes)]
     )
-    rows, means = _pooled(sums, max(least, _FEWEST_CALIBRATION_ROWS))
+    rows, means = _pooled(sums, max(least, min(_STEADY_ROWS, sums[:, 0].sum() / 10)))
     return {"rows": rows, "predicted": means[:, 0].tolist(), "observed": means[:, 1].tolist()}
 
 
@@ -122,7 +134,7 @@ def _pooled(sums: Array, least: float) -> tuple[list[int], Array]:
     return [round(rows) for rows in totals[:, 0]], totals[:, 1:] / totals[:, :1]
 
 
-def _errors(schema: Schema, assessments: Iterable[Assessment]) -> dict[str, Any]:
+def _errors(schema: Schema, assessments: list[Assessment]) -> dict[str, Any]:
     """A regression's error plots, in the target's units."""
 
     def pooled(groups: list[Group]) -> tuple[list[int], Array]:
@@ -130,12 +142,12 @@ def _errors(schema: Schema, assessments: Iterable[Assessment]) -> dict[str, Any]
         sums = np.array([np.multiply([1, *group.means], group.rows) for group in ordered])
         return _pooled(sums, sums[:, 0].sum() / _MOST_POINTS)
 
-    sites, found = list(assessments), {}
-    if groups := [group for site in sites for group in site.by_prediction]:
+    found = {}
+    if groups := [group for site in assessments for group in site.by_prediction]:
         rows, means = pooled(groups)
         predicted, observed = (means * schema.target_std + schema.target_mean).T.tolist()
         found["calibration"] = {"rows": rows, "predicted": predicted, "observed": observed}
-    if groups := [group for site in sites for group in site.by_error]:
+    if groups := [group for site in assessments for group in site.by_error]:
         rows, means = pooled(groups)
         within = (np.cumsum(rows) - np.divide(rows, 2)) / sum(rows)
         sizes = means[:, 0] * schema.target_std
@@ -143,7 +155,7 @@ def _errors(schema: Schema, assessments: Iterable[Assessment]) -> dict[str, Any]
     return found
 
 
-def _importance(assessments: Iterable[Assessment]) -> dict[str, float]:
+def _importance(assessments: list[Assessment]) -> dict[str, float]:
     """Means over the sites that measured a column, weighted by their test rows; largest first."""
     sums: dict[str, float] = {}
     rows: dict[str, int] = {}
