@@ -101,10 +101,13 @@ def _build(context: dict[str, Path], options: list[str]) -> None:
         with (
             suppress(BrokenPipeError),
             build.stdin,
-            tarfile.open(fileobj=build.stdin, mode="w|", dereference=True) as archive,
+            # Docker doesn't recognise Python's default format on its standard input.
+            tarfile.open(
+                None, "w|", build.stdin, format=tarfile.GNU_FORMAT, dereference=True
+            ) as tar,
         ):
             for name, path in context.items():
-                archive.add(path, name, filter=_impersonal)
+                tar.add(path, name, filter=_impersonal)
         with suppress(subprocess.TimeoutExpired):
             build.wait(_BUILD_SECONDS)
     finally:

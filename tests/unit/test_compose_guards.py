@@ -1,0 +1,70 @@
+"""What is decided before Docker is called."""
+
+import socket
+
+import pytest
+import yaml
+
+from deploy import compose, docker, gateway, kit_zip, membership, site
+from deploy.address import Address
+from deploy.kit import SiteLaunch
+from deploy.lab import Launch
+from fedtab.errors import FedtabError, UsageError
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return membership.init(tmp_path / "lab", "localhost", ["a"], [], "")
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Stands in for Docker."""
+    made = []
+    monkeypatch.setattr(docker, "call", lambda command, _: made.append(command) or "")
+    monkeypatch.setattr(docker, "engine", lambda: "Debian")
+    monkeypatch.setattr(docker, "compose", lambda: ("docker", "compose"))
+    monkeypatch.setattr(docker, "image", lambda target: target)
+    return made
+
+
+def test_containers_run_as_the_user_and_replace_the_kit_s_compose_file(lab, calls, monkeypatch):
+    kit = kit_zip.open_kit(lab.kit_zip("a"))
+    (kit.folder / "compose.yaml").write_text("services: {site: {privileged: true}}")
+    monkeypatch.setattr(compose.os, "geteuid", lambda: 1234)
+    monkeypatch.setattr(compose.os, "getegid", lambda: 56)
+
+    compose.start_site(kit, lab.folder / "table.csv")
+
+    service = yaml.safe_load((kit.folder / "compose.yaml").read_text())["services"]["site"]
+    assert service["user"] == "1234:56"
+    assert not {"privileged", "ports"} & service.keys()
+    assert len(calls) == 1
+
+
+def test_root_is_told_of_a_table_that_its_containers_can_t_read(lab, calls, monkeypatch, tmp_path):
+    kit = kit_zip.open_kit(lab.kit_zip("a"))
+    (tmp_path / "table.csv").touch(0o600)
+    monkeypatch.setattr(compose.os, "geteuid", lambda: 0)
+    with pytest.raises(UsageError, match="chgrp 10001"):
+        compose.start_site(kit, tmp_path / "table.csv")
+    assert calls == []
+
+
+def test_a_folder_that_holds_the_ca_s_key_is_never_mounted(lab, calls, tmp_path):
+    with pytest.raises(UsageError, match=r"ca\.key"):
+        compose.start_coordinator(lab, Launch(1, str(tmp_path), compose=True), {})
+    assert calls == []
+
+
+def test_a_container_can_t_join_a_lab_on_loopback(lab, calls):
+    with pytest.raises(UsageError, match="loopback"):
+        site.prepare(kit_zip.open_kit(lab.kit_zip("a")), SiteLaunch("table.csv", compose=True))
+    assert lab.settings().listen == "127.0.0.1:9092"
+
+
+def test_a_busy_gateway_port_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        address = Address(*busy.getsockname())
+        with pytest.raises(FedtabError, match=f"{address}: Address already in use"):
+            gateway.require_free(address)
