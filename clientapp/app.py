@@ -4,6 +4,7 @@ TensorFlow is imported by the handlers that need it, since a stock SuperNode sta
 for every message.
 """
 
+import json
 import resource
 import sys
 import time
@@ -72,11 +73,10 @@ def _keep_model(asked: Finish, folder: Path) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     write_schema(asked.job.schema, folder / "schema.json")
-    threshold = "null" if asked.chosen.threshold is None else asked.chosen.threshold
-    summary = f'{{"format_version": 1, "status": "completed", "threshold": {threshold}}}\n'
     with files.replacing(folder / "model.keras") as partial:
         learner_for(asked.job.plan, asked.job.schema).save(asked.chosen.weights, partial)
-    files.write(folder / "summary.json", summary)
+    summary = {"format_version": 1, "status": "completed", "threshold": asked.chosen.threshold}
+    files.write(folder / "summary.json", json.dumps(summary))
 
 
 def _reply(

@@ -50,16 +50,13 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _begin(grid: Grid, config: RunConfig) -> None:
-    runs = Path(os.environ.get("FEDTAB_RUNS", "runs"))
-    folder = RunFolder(
-        Path(config.out).absolute() if config.out else runs.absolute() / str(grid.run.run_id)
-    )
+    folder = RunFolder(_located(config.out) if config.out else _runs() / str(grid.run.run_id))
     with folder.claimed(new=True):
         _carry_out(_run(grid, _new_record(grid, config), folder))
 
 
 def _resume(grid: Grid, config: RunConfig) -> None:
-    folder = RunFolder(Path(config.resume).absolute())
+    folder = RunFolder(_located(config.resume))
     folder.checkpoints.require()
     with folder.claimed(new=False):
         record = folder.checkpoints.load()
@@ -120,12 +117,20 @@ def _check(federation: Federation, config: RunConfig) -> None:
 
 def _run(grid: Grid, record: Record, folder: RunFolder) -> Run:
     federation = Federation(grid, record.config.round_timeout)
-    server_data = record.config.server_data or os.environ.get("FEDTAB_SERVER_DATA")
-    if server_data and not Path(server_data).is_dir():
+    given = record.config.server_data or os.environ.get("FEDTAB_SERVER_DATA")
+    server_data = _located(given) if given else None
+    if server_data and not server_data.is_dir():
         raise FedtabError(f"the coordinator has no folder {server_data}. Correct server-data.")
-    return Run(
-        Quorum(federation, record), record, folder, Path(server_data) if server_data else None
-    )
+    return Run(Quorum(federation, record), record, folder, server_data)
+
+
+def _runs() -> Path:
+    return Path(os.environ.get("FEDTAB_RUNS", "runs")).absolute()
+
+
+def _located(path: str) -> Path:
+    """A relative path starts from the folder in which the deployment was started."""
+    return _runs().parent / Path(path).expanduser()
 
 
 def _new_record(grid: Grid, config: RunConfig) -> Record:

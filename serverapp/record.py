@@ -72,3 +72,7 @@ class Record:
     assessments: dict[str, Assessment] = field(default_factory=dict)
     server_scores: Scores | None = None
     """The chosen model on the coordinator's val.csv."""
+
+    def advance(self, learning: Learning, rounds: list[Round]) -> None:
+        """In one step, since the signal that stops a run can come between any two."""
+        vars(self).update(learning=learning, rounds=rounds)

@@ -88,11 +88,11 @@ class Run:
             self._observe({site: update.validation for site, update in updates.items()})
             if learning.finished(self._learning, plan):
                 return
-            self.record.learning = learning.aggregate(self._learning, plan, updates)
+            learned = learning.aggregate(self._learning, plan, updates)
             rows = sum(update.rows for update in updates.values())
             loss = sum(update.train_loss * update.rows for update in updates.values()) / rows
-            seconds = time.monotonic() - began
-            self.record.rounds.append(Round(self._learning.round, seconds, tuple(updates), loss))
+            done = Round(learned.round, time.monotonic() - began, tuple(updates), loss)
+            self.record.advance(learned, [*self.record.rounds, done])
 
     def finish(self) -> None:
         """Score the best round once on the sites' test rows, and export it."""
@@ -152,15 +152,16 @@ class Run:
         record, merged = self.record, merge(by_site.values())
         if not record.rounds or self._learning.observed >= self._learning.round:
             return
-        record.learning = learning.observe(self._learning, self._job.plan, merged, by_site)
         own = self._server_scores(learning.scored_weights(self._learning))
-        record.rounds[-1] = replace(
+        scored = replace(
             record.rounds[-1],
             metrics=metrics(merged) if merged else {},
             site_metrics={site: metrics(scores) for site, scores in by_site.items() if scores},
             server_metrics=metrics(own) if own else {},
         )
-        say(round_line(record.rounds[-1], self._job.plan.rounds, len(record.profiles)))
+        observed = learning.observe(self._learning, self._job.plan, merged, by_site)
+        record.advance(observed, [*record.rounds[:-1], scored])
+        say(round_line(scored, self._job.plan.rounds, len(record.profiles)))
 
     def _implausible(self, site: str, *scores: Scores | None) -> str | None:
         profile = self.record.profiles[site]

@@ -2,10 +2,12 @@
 
 import hashlib
 import ssl
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from queue import Empty, Queue
 
 import httpx
 from flwr.common import serde
@@ -90,12 +92,33 @@ class Control:
             return self._client.StartRun(request).run_id
 
     def lines(self, run_id: int) -> Iterator[str]:
-        """The run's log, until the run ends."""
+        """The run's log, until the run ends or the SuperLink stops answering."""
+        pieces: Queue[str | Exception | None] = Queue()
+
+        def read() -> None:
+            try:
+                for piece in self._client.StreamLogs(routes.StreamLogsRequest(run_id=run_id)):
+                    pieces.put(piece.log_output)
+            except Exception as error:
+                pieces.put(error)
+            pieces.put(None)
+
+        # The stream has no timeout, and a long round is silent, so a thread reads it.
+        threading.Thread(target=read, daemon=True).start()
         rest = ""
-        with self._explained():
-            for piece in self._client.StreamLogs(routes.StreamLogsRequest(run_id=run_id)):
-                *whole, rest = (rest + piece.log_output).split("\n")
-                yield from whole
+        while True:
+            try:
+                piece = pieces.get(timeout=10)
+            except Empty:
+                self.outcome(run_id)
+                continue
+            if piece is None:
+                return
+            if isinstance(piece, Exception):
+                with self._explained():
+                    raise piece
+            *whole, rest = (rest + piece).split("\n")
+            yield from whole
 
     def outcome(self, run_id: int) -> Outcome:
         with self._explained():

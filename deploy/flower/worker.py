@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -32,6 +33,7 @@ class Worker:
         self._pipe, their_end = multiprocessing.Pipe()
         self._process = forks.fork("fedtab-worker", _serve, their_end, app_folder, entry_point)
         their_end.close()
+        self._courier = ThreadPoolExecutor(1)
 
     def is_alive(self) -> bool:
         return self._process.is_alive()
@@ -40,9 +42,10 @@ class Worker:
         """Have the ClientApp answer. After `WorkerLost`, the worker must be ended."""
         allowed = max(message.metadata.ttl - TTL_MARGIN, 0) or message.metadata.ttl
         deadline = time.monotonic() + allowed
+        # In a thread, since a frozen worker can block the pipe in either direction.
+        exchange = self._courier.submit(self._exchange, message, context)
         try:
-            _send(self._pipe, message, context)
-            while not self._pipe.poll(min(_CHECK_EVERY, max(deadline - time.monotonic(), 0))):
+            while not wait([exchange], min(_CHECK_EVERY, deadline - time.monotonic())).done:
                 if time.monotonic() >= deadline:
                     reason = f"it was cut off after round-timeout = {allowed:g} s"
                     raise WorkerLost(ErrorCode.TIMED_OUT, reason)
@@ -50,7 +53,7 @@ class Worker:
                     raise WorkerLost(ErrorCode.TIMED_OUT, "the run was stopped")
                 if not self.is_alive():
                     raise EOFError
-            reply, changed = _receive(self._pipe)
+            reply, changed = exchange.result()
         except (EOFError, OSError):
             self._process.join(timeout=2)
             reason = f"its worker {forks.how_it_ended(self._process)}"
@@ -61,7 +64,12 @@ class Worker:
     def end(self) -> None:
         self._process.kill()
         self._process.join(timeout=5)
-        self._pipe.close()
+        self._courier.submit(self._pipe.close)
+        self._courier.shutdown(wait=False)
+
+    def _exchange(self, message: Message, context: Context) -> tuple[Message, Context]:
+        _send(self._pipe, message, context)
+        return _receive(self._pipe)
 
 
 def _serve(pipe: Connection, app_folder: Path, entry_point: str) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -131,7 +132,8 @@ def _listed(reply: Message) -> dict[str, Any]:
         if not isinstance(part, bytes):
             return str(part)
         if name.endswith(".json"):
-            return json.loads(part)
+            with suppress(ValueError):
+                return json.loads(part)
         return {"bytes": len(part), "sha256": hashlib.sha256(part).hexdigest()}
 
     records = reply.content.values()

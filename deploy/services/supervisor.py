@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -39,9 +40,12 @@ class _Child:
     process: subprocess.Popen[bytes] | None = None
     start_at: float = 0.0
     pause: float = 0.0
+    scratch: str = ""
 
     def start(self, state: Path) -> None:
-        env = environment() | {"FLWR_HOME": str(state / "flwr")} | self.program.env
+        self.scratch = tempfile.mkdtemp(prefix="ft")  # Short, since sockets go in it.
+        places = {"FLWR_HOME": str(state / "flwr"), "TMPDIR": self.scratch}
+        env = environment() | places | self.program.env
         self.start_at = time.monotonic()
         self.process = subprocess.Popen(
             self.program.command,
@@ -62,6 +66,7 @@ class _Child:
             f"{self.program.name} ended" + (f": {signal.strsignal(-status)}" if status < 0 else "")
         )
         self.process = None
+        shutil.rmtree(self.scratch, ignore_errors=True)
         self.program.after_exit()
         steady = time.monotonic() - self.start_at > _STEADY_AFTER
         self.pause = 0.0 if steady else min(2 * self.pause + 0.25, _LONGEST_PAUSE)
