@@ -49,6 +49,12 @@ def agree_on_target(
                 f"{name} is taken as a quantity, for regression. "
                 'If its values are classes, set task="multiclass".'
             )
+    elif config.task is None:
+        # A quantity with many broken cells is told as that, not as a lack of classes.
+        labels = [profile.label for profile in profiles.values()]
+        regression = 2 * counts.total() < sum(p.train_rows for p in profiles.values()) and all(
+            2 * label.cells.numbers > label.cells.filled for label in labels
+        )
     if regression:
         return _quantity(profiles, name, warnings)
     target = _classes(profiles, counts, config, name)

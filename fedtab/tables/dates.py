@@ -1,8 +1,11 @@
 """Dates as people write them. Each form is rewritten as ISO 8601, which pandas then parses."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fedtab.tables.table import Floats, Mask, matches
 
@@ -45,6 +48,10 @@ def read_dates(texts: pa.Array) -> tuple[Floats, Mask]:
     candidates = matches(texts, DATE)
     if not candidates.any():
         return days, ambiguous
+    with suppress(pa.ArrowInvalid):  # The usual case, and many times quicker: ISO 8601 already.
+        moments = texts.filter(candidates).cast(pa.timestamp("us"))
+        days[candidates] = _days(moments.to_numpy())
+        return days, ambiguous
     dates = _with_month_numbers(pc.ascii_lower(texts.filter(candidates)))
     day_first = month_first = _parse(dates)
     if matches(dates, _EITHER_ORDER).any():
@@ -76,5 +83,8 @@ def _parse(dates: pa.Array) -> Floats:
         dates = pc.replace_substring_regex(dates, pattern, replacement)
     times = pd.to_datetime(dates.to_pylist(), format="ISO8601", utc=True, errors="coerce")
     moments = times.tz_localize(None).to_numpy().astype("M8[us]")
-    moments = moments + afternoon * np.timedelta64(12, "h")
+    return _days(moments + afternoon * np.timedelta64(12, "h"))
+
+
+def _days(moments: NDArray[np.datetime64]) -> Floats:
     return np.asarray((moments - np.datetime64(0, "us")) / np.timedelta64(1, "D"))

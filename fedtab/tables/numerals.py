@@ -70,7 +70,7 @@ def read_numerals(texts: pa.Array) -> Numerals:
     place = pc.index_in(pc.ascii_lower(texts), value_set=pa.array([*_WORDS], texts.type))
     named = np.array([*_WORDS.values(), np.nan])[place.fill_null(-1).to_numpy()]
     readings = [named, named.copy()]
-    candidates = matches(texts, r"^[^\pL\p{No}]*\p{Nd}[^\pL\p{No}]*([eE][+-]?\d+)?$")
+    candidates = matches(texts, r"^[^A-Za-z:/]+([eE][+-]?\d+)?$")
     if candidates.any():
         bare, scale = _undressed(texts.filter(candidates))
         for reading, (mark, pattern) in zip(readings, _WITH_DECIMAL.items(), strict=True):
@@ -98,10 +98,11 @@ def _undressed(texts: pa.Array) -> tuple[pa.Array, Floats | float]:
     """Take off what spreadsheets put around a number, and say what to divide it by."""
     if not matches(texts, r"[^\d.,eE+-]|-$").any():
         return texts, 1.0
+    texts = pc.if_else(matches(texts, r"\p{No}"), None, texts)  # Or 10² would become 102.
     texts = pc.utf8_normalize(texts, "NFKC")  # Full-width digits and no-break spaces.
     # Amounts in several currencies can't be compared, so they stay text.
     currencies = pc.unique(pc.replace_substring_regex(texts, r"\P{Sc}", "")).to_pylist()
-    if len(set(currencies) - {""}) == 1:
+    if len(set(currencies) - {"", None}) == 1:
         texts = pc.replace_substring_regex(texts, r" ?\p{Sc} ?", "")
     scale = np.where(matches(texts, r"%\)?$"), 100.0, 1.0)
     for pattern, replacement in _REWRITES:

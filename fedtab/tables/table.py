@@ -31,6 +31,11 @@ class Texts:
     words: Mask
     """True for a text that is no number, no date, and no way to say that there is none."""
 
+    @cached_property
+    def categories(self) -> "Categories":
+        is_number = np.abs(self.numbers) < EXACT
+        return _sorted(pc.if_else(is_number, number_keys(self.numbers), _text_keys(self.texts)))
+
 
 @dataclass(frozen=True)
 class Categories:
@@ -68,14 +73,11 @@ class Column:
 
     def categories(self) -> Categories:
         if self.distinct:
-            texts, numbers, codes = self.distinct.texts, self.distinct.numbers, self.codes
-            keys = pc.if_else(np.abs(numbers) < EXACT, number_keys(numbers), _text_keys(texts))
+            categories, codes = self.distinct.categories, self.codes
         else:
             numbers, codes = np.unique(self.plain, return_inverse=True)
-            keys = number_keys(numbers)
-        unique = pc.unique(keys).drop_null().sort()
-        places = pc.index_in(keys, value_set=unique).fill_null(-1).to_numpy()
-        return Categories(unique, places[codes])
+            categories = _sorted(number_keys(numbers))
+        return Categories(categories.keys, categories.codes[codes])
 
     def cells(self, lines: Indices) -> Cells:
         values = self.numbers()
@@ -151,9 +153,16 @@ def matches(texts: pa.Array, pattern: str) -> Mask:
     return np.asarray(found.to_numpy(zero_copy_only=False))
 
 
+def _sorted(keys: pa.Array) -> Categories:
+    places = pc.rank(keys, tiebreaker="dense").to_numpy().astype(np.int32) - 1
+    places[np.asarray(keys.is_null())] = -1
+    ranks, first = np.unique(places, return_index=True)
+    return Categories(keys.take(first[ranks >= 0]), places)
+
+
 def _text_keys(texts: pa.Array) -> pa.Array:
     """Like `key`, and blind to a full stop at the end. Arrow does the many that are simple."""
     special = matches(texts, r"[^ -~]|  ")
     keys = [key(text) for text in texts.filter(special).to_pylist()]
     folded = pc.replace_with_mask(pc.ascii_lower(texts), special, pa.array(keys, texts.type))
-    return pc.if_else(matches(folded, r"\pL\.$"), pc.utf8_rtrim(folded, "."), folded)
+    return pc.if_else(matches(folded, r"[^\d.]\.$"), pc.utf8_rtrim(folded, "."), folded)

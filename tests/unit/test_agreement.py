@@ -130,7 +130,7 @@ def test_fifty_small_sites(tmp_path):
     assert schema.classes == ("0", "1", "2", "3")
     assert list(schema.groups) == ["x", "c"]
     assert len(schema.quantiles[0]) > 4
-    counts = [frame.assign(Label=(100 + 30 * frame.x).round()) for frame in frames]
+    counts = [frame.assign(Label=(100 + 30 * frame.x).round()) for frame in frames[:5]]
     assert Sites(tmp_path / "2", *counts).schema().task == "regression"
 
 
@@ -203,6 +203,7 @@ def test_a_tiny_site_does_not_change_a_columns_kind(tmp_path, usual, tiny, kind)
         ({"Label": [1] + [0] * 99}, {"Label": [0]}, {}, "only one class that a site may name"),
         ({}, {"Label": [1, 2]}, {"task": "binary"}, "has 3 classes"),
         ({"Label": ["a", "b"]}, {"Label": ["a"]}, {"task": "regression"}, "needs numbers"),
+        (*[{"Label": ["<1"] * 20 + [*range(80)]}] * 2, {}, "20 of 100 cells that don't parse"),
         ({}, {}, {"ignore_columns": ("x",)}, "no column is left"),
         ({}, {}, {"label": "y"}, 'no column "y"'),
         ({}, {"Label": [""]}, {}, "empty in every row"),

@@ -3,6 +3,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -228,3 +229,13 @@ def test_sites_are_named_by_their_files(tmp_path):
     save("", tmp_path / "client_data" / "b.parquet")
     with pytest.raises(UsageError, match="same name"):
         site_files(tmp_path)
+
+
+def test_the_manuals_recipe_for_plain_keras_gives_the_same_outputs(tmp_path, monkeypatch):
+    frame = patients().drop(columns="seen")
+    save(frame, tmp_path / "new.csv")
+    model = fedtab.load(make_run(tmp_path / "RUN", frame))
+    manual = (Path(__file__).parents[2] / "docs" / "data.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(manual.split("```python")[-1].partition("```")[0], names := {})
+    np.testing.assert_allclose(names["outputs"], model.predict_proba(frame), atol=1e-6)
