@@ -1,6 +1,7 @@
 """Deployments in containers: a whole federation, a lab's coordinator, or one site."""
 
 import hashlib
+import ipaddress
 import os
 import stat
 import subprocess
@@ -9,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from deploy import compose_file, docker, local
-from deploy.address import GATEWAY_PORT
+from deploy.address import GATEWAY_PORT, parse_address
 from deploy.connections import LOCAL, Connection, connection_to
 from deploy.kit import Kit
 from deploy.lab import Lab, Launch
@@ -19,6 +20,7 @@ from fedtab.layout import site_files
 
 STAND_IN_FOR_ROOT = 10001
 """The uid and gid of the containers when the user is root."""
+_HOSTS = Path("/etc/hosts")
 
 
 def up(lab: Lab, launch: Launch) -> Connection:
@@ -76,7 +78,8 @@ def start_coordinator(lab: Lab, launch: Launch, sites: Mapping[str, tuple[Kit, P
         for path in (Path(launch.server_data), *Path(launch.server_data).glob("[!.]*")):
             _require_readable(path)
     runtime = _runtime("coordinator")
-    _hand_over(runs, deep=False)
+    if not (runs.is_dir() and runs.stat().st_mode & stat.S_IWOTH):
+        _hand_over(runs, deep=False)
     for path in (lab.ca_certificate, lab.certificate.parent, lab.roster, lab.state):
         _hand_over(path)
     for kit, _ in sites.values():
@@ -89,7 +92,17 @@ def start_site(kit: Kit, table: Path) -> None:
     _require_readable(table)
     runtime = _runtime("site")
     _hand_over_kit(kit)
-    _start(kit, compose_file.for_site(kit, table, runtime))
+    _start(kit, compose_file.for_site(kit, table, runtime, _hosts_entries(kit)))
+
+
+def _hosts_entries(kit: Kit) -> list[str]:
+    """The coordinator's NAME:IP, if it is in /etc/hosts, which containers don't inherit."""
+    name = parse_address(kit.settings().coordinator).host
+    with suppress(OSError, ValueError):
+        lines = [line.partition("#")[0].lower().split() for line in _HOSTS.read_text().splitlines()]
+        addresses = [ipaddress.ip_address(line[0]) for line in lines if name in line[1:]]
+        return [f"{name}:{address}" for address in addresses if not address.is_loopback][:1]
+    return []
 
 
 def _start(where: Lab | Kit, text: str) -> None:
@@ -120,15 +133,17 @@ def _log_command(where: Lab | Kit, site: str | None, lines: int, follow: bool) -
     return ["docker", "logs", f"--tail={lines}", *["--follow"] * follow, found[0]]
 
 
-def _runtime(target: docker.Target) -> compose_file.Runtime:
+def _runtime(role: docker.Role) -> compose_file.Runtime:
     uid, gid = (os.geteuid(), os.getegid()) if os.geteuid() else (STAND_IN_FOR_ROOT,) * 2
     in_vm = docker.engine() == "Docker Desktop"
-    return compose_file.Runtime(docker.image(target), f"{uid}:{gid}", in_vm)
+    return compose_file.Runtime(docker.image(role), f"{uid}:{gid}", in_vm)
 
 
 def _hand_over_kit(kit: Kit) -> None:
-    _hand_over(kit.state)
-    _hand_over(kit.folder)
+    _hand_over(kit.folder, deep=False)  # The operator may keep other things there.
+    settings = kit.folder.glob("*.toml")
+    for path in (kit.state, kit.key, kit.ca_certificate, *settings):
+        _hand_over(path)
 
 
 def _hand_over(path: Path, deep: bool = True) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from deploy.address import GATEWAY_PORT, parse_listen
+from deploy.address import GATEWAY_PORT, PROXY_VARIABLES, parse_listen
 from deploy.kit import Kit
 from deploy.lab import Lab, Launch
 
@@ -57,13 +57,13 @@ def for_coordinator(
     return _text({"services": services, "networks": template["networks"]})
 
 
-def for_site(kit: Kit, table: Path, runtime: Runtime) -> str:
-    return _lone_site(_site(kit, table, runtime))
+def for_site(kit: Kit, table: Path, runtime: Runtime, extra_hosts: list[str]) -> str:
+    return _lone_site(_site(kit, table, runtime), extra_hosts)
 
 
 def for_kit() -> str:
     """A site's file, with the variables left in that only its operator knows."""
-    return _lone_site({"KIT": "."})
+    return _lone_site({"KIT": "."}, [])
 
 
 def service_of(site: str) -> str:
@@ -73,9 +73,12 @@ def service_of(site: str) -> str:
     return "-".join(filter(None, ["site", plain, suffix]))
 
 
-def _lone_site(values: Mapping[str, object]) -> str:
+def _lone_site(values: Mapping[str, object], extra_hosts: list[str]) -> str:
     site = _filled(_template()["services"]["site"], values)
     del site["networks"], site["depends_on"]
+    site["environment"] = list(PROXY_VARIABLES)  # Without values, so passed on if they are set.
+    if extra_hosts:
+        site["extra_hosts"] = extra_hosts
     return _text({"services": {"site": site}})
 
 

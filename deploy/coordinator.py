@@ -88,8 +88,8 @@ def down(lab: Lab) -> None:
     processes.stop_services([lab.state])
 
 
-def wait_for_roster(lab: Lab) -> None:
-    """A running SuperLink follows the roster by itself. Return once it has."""
+def wait_for_roster(lab: Lab, site: str) -> None:
+    """A running SuperLink follows the roster by itself. Return once it has, for this site."""
     if not is_running(lab):
         return
     from deploy.flower.control import Control, Unreachable
@@ -98,7 +98,7 @@ def wait_for_roster(lab: Lab) -> None:
     deadline = time.monotonic() + _SECONDS
     while time.monotonic() < deadline:
         with suppress(Unreachable):
-            if sorted(control.sites()) == lab.sites():
+            if (site in control.sites()) == (site in lab.sites()):
                 return
         time.sleep(0.1)
     raise FedtabError(

@@ -16,7 +16,7 @@ from deploy.bundle import INSTALLED, PROJECT
 from fedtab import __version__
 from fedtab.errors import FedtabError, UsageError, quote
 
-Target = Literal["site", "coordinator"]
+Role = Literal["site", "coordinator"]
 
 _PACKAGES = ("fedtab", "serverapp", "clientapp", "deploy")
 _CALL_SECONDS, _BUILD_SECONDS = 600, 3600
@@ -54,7 +54,7 @@ def compose() -> tuple[str, ...]:
     raise FedtabError("--compose needs `docker compose` or `docker-compose`. Install one of them.")
 
 
-def image(target: Target) -> str:
+def image(role: Role) -> str:
     """The name of an image with the code that is installed here, built first if there is none."""
     engine()
     if given := os.environ.get("FEDTAB_IMAGE"):
@@ -68,12 +68,12 @@ def image(target: Target) -> str:
         digest.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
     tag = f"{__version__}-{digest.hexdigest()[:12]}"
     # The coordinator's image holds all that a site needs.
-    for name in (f"fedtab-{target}:{tag}", f"fedtab-coordinator:{tag}"):
+    for name in (f"fedtab-{role}:{tag}", f"fedtab-coordinator:{tag}"):
         if _succeeds("docker", "image", "inspect", name):
             return name
-    options = ["--target", target, "--tag", f"fedtab-{target}:{tag}"]
+    options = ["--build-arg", f"ROLE={role}", "--tag", f"fedtab-{role}:{tag}"]
     _build(sources | _wheels(), [*options, *(["--build-arg", f"BASE_IMAGE={base}"] * bool(base))])
-    return f"fedtab-{target}:{tag}"
+    return f"fedtab-{role}:{tag}"
 
 
 def _sources() -> dict[str, Path]:

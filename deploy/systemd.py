@@ -1,9 +1,11 @@
 """A systemd unit that brings a service of plain processes back after a reboot."""
 
 import getpass
+import os
 import sys
 from pathlib import Path
 
+from deploy.address import PROXY_VARIABLES
 from deploy.connections import flower_home
 from fedtab.errors import UsageError, quote
 
@@ -15,7 +17,7 @@ After=network-online.target
 
 [Service]
 User={user}
-Environment={home}
+Environment={environment}
 ExecStart={command}
 Restart=on-failure
 RestartSec=10
@@ -30,10 +32,11 @@ WantedBy=multi-user.target
 def unit(role: str, *arguments: object) -> str:
     """A unit that runs `fedtab` with these arguments, as the present user."""
     words = [str(word).replace("$", "$$") for word in arguments]
+    proxies = [f"{name}={os.environ[name]}" for name in PROXY_VARIABLES if name in os.environ]
     return _UNIT.format(
         role=role,
         user=getpass.getuser(),
-        home=_word(f"FLWR_HOME={flower_home()}"),
+        environment=" ".join(map(_word, [f"FLWR_HOME={flower_home()}", *proxies])),
         command=" ".join(map(_word, [str(Path(sys.argv[0]).absolute()), *words])),
     )
 

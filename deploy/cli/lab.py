@@ -112,7 +112,7 @@ def add_site(
         tell(f"Check with the site that its key's fingerprint is {fingerprint}.")
     else:
         tell("The kit holds the site's key, so send it privately, and to that site alone.")
-    coordinator.wait_for_roster(lab)
+    coordinator.wait_for_roster(lab, site)
 
 
 @app.command()
@@ -122,7 +122,7 @@ def revoke(folder: Folder, site: Site) -> None:
 
     lab = membership.open_lab(folder)
     membership.revoke(lab, site)
-    coordinator.wait_for_roster(lab)
+    coordinator.wait_for_roster(lab, site)
     tell(f"The key of {quote(site)} is revoked.")
 
 

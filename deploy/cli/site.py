@@ -68,6 +68,10 @@ def start(
         print(unit("site", "site", "start", kit.folder, "--foreground", "--data", table), end="")
         return
     if not foreground and site.is_running(kit) and launch == kit.launch():
+        if not kit.node_id.exists():
+            raise FedtabError(
+                "the site is running, but isn't online. `fedtab site check` says why."
+            )
         tell(f"Site {quote(settings.name)} is running already.")
         return
     site.prepare(kit, launch)

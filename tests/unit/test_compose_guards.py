@@ -24,7 +24,7 @@ def calls(monkeypatch):
     monkeypatch.setattr(docker, "call", lambda command, _: made.append(command) or "")
     monkeypatch.setattr(docker, "engine", lambda: "Debian")
     monkeypatch.setattr(docker, "compose", lambda: ("docker", "compose"))
-    monkeypatch.setattr(docker, "image", lambda target: target)
+    monkeypatch.setattr(docker, "image", lambda role: role)
     return made
 
 
@@ -40,6 +40,19 @@ def test_containers_run_as_the_user_and_replace_the_kit_s_compose_file(lab, call
     assert service["user"] == "1234:56"
     assert not {"privileged", "ports"} & service.keys()
     assert len(calls) == 1
+
+
+def test_a_site_s_container_gets_the_coordinator_s_line_of_etc_hosts(calls, monkeypatch, tmp_path):
+    lab = membership.init(tmp_path / "lab", "fl.example.org", ["a"], [], "")
+    kit = kit_zip.open_kit(lab.kit_zip("a"))
+    hosts = tmp_path / "hosts"
+    hosts.write_text("#192.0.2.1 fl.example.org\n\n192.0.2.2 other\n192.0.2.3 fl FL.example.org\n")
+    monkeypatch.setattr(compose, "_HOSTS", hosts)
+
+    compose.start_site(kit, tmp_path / "table.csv")
+
+    service = yaml.safe_load((kit.folder / "compose.yaml").read_text())["services"]["site"]
+    assert service["extra_hosts"] == ["fl.example.org:192.0.2.3"]
 
 
 def test_root_is_told_of_a_table_that_its_containers_can_t_read(lab, calls, monkeypatch, tmp_path):
