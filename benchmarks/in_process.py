@@ -1,7 +1,7 @@
 """A federation in one process: the pure functions of a real run, without Flower."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clientapp.table import SiteTable, Splits
@@ -13,13 +13,23 @@ from fedtab.metrics import merge
 from fedtab.networks.learner import learner_for
 from fedtab.plan import make_plan
 from fedtab.policy import Policy
-from fedtab.rounds import Update
+from fedtab.rounds import Floats, Update
 from serverapp import learning as coordinator
 from serverapp.agreement import agree
 from serverapp.learning import Learning
 
 Channel = Callable[[int, dict[str, Update]], dict[str, Update]]
 """Stands between the sites and the coordinator: may drop or alter a round's updates."""
+
+
+def scaled_up(site: str, factor: float) -> Channel:
+    """One site sends its weights multiplied by `factor`."""
+    return lambda _, updates: {
+        name: replace(u, weights=u.weights * factor)
+        if name == site and u.weights is not None
+        else u
+        for name, u in updates.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,11 @@ class Federation:
         plan = make_plan(config, schema, {name: p.train_rows for name, p in profiles.items()})
         sites = {name: table.split(config.table, schema) for name, table in tables.items()}
         return cls(Job(config.table, schema, plan), sites)
+
+    def predict(self, learning: Learning, x: Floats) -> Floats:
+        """With the model that the run would deliver."""
+        weights = coordinator.chosen(learning, self.job.plan).weights
+        return learner_for(self.job.plan, self.job.schema).predict(weights, x)
 
     def run(self, learning: Learning | None = None, channel: Channel | None = None) -> Learning:
         """Train to the end, from the start or from `learning`."""

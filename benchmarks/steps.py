@@ -16,7 +16,8 @@ import numpy as np
 
 from clientapp.training import descend
 from fedtab.encoding import Rows
-from fedtab.networks.architectures import Blueprint, build
+from fedtab.networks.architectures import build
+from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.learner import Learner
 from fedtab.plan import Plan
 from fedtab.rounds import Instruction

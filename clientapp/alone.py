@@ -7,11 +7,11 @@ import numpy as np
 
 from clientapp.table import Splits
 from clientapp.training import descend, round_generator
-from fedtab.averaging import averaged
 from fedtab.messages import Job
 from fedtab.metrics import mean_loss, score
 from fedtab.plan import alone
 from fedtab.rounds import Floats, Instruction
+from fedtab.schedules import averaged, hidden_penalty
 
 
 def train_alone(job: Job, splits: Splits, site: str, seconds: float) -> Floats:
@@ -41,6 +41,11 @@ def train_alone(job: Job, splits: Splits, site: str, seconds: float) -> Floats:
             best, lowest, best_round = candidate, loss, number
         if 0 < plan.patience <= number - best_round or time.monotonic() > deadline:
             break
-        moments = fit.moments if plan.shared_moments else None
-        instruction = Instruction(number, fit.weights, averaged=average, moments=moments)
+        instruction = Instruction(
+            number,
+            fit.weights,
+            averaged=average,
+            moments=fit.moments if plan.shared_moments else None,
+            hidden_penalty=hidden_penalty(plan, number, fit.loss),
+        )
     return best

@@ -71,7 +71,10 @@ def descend(
     """Do one round's local steps."""
     from fedtab.networks.loop import Descent
 
-    pull: Floats | float = plan.penalty * learner.penalties if plan.penalty else 0.0
+    pull: Floats | float = 0.0
+    if plan.penalty:
+        hidden = plan.penalty * instruction.hidden_penalty
+        pull = learner.by_path(linear=plan.penalty, pieces=plan.piece_penalty, hidden=hidden)
     push: Floats | float = 0.0 if instruction.correction is None else instruction.correction
     if plan.strategy == "fedprox":
         pull = pull + PROXIMAL_PULL
@@ -83,7 +86,6 @@ def descend(
         moments=instruction.moments,
         moment_steps=instruction.round * plan.local_steps if plan.shared_moments else 0,
         prototypes=instruction.prototypes,
-        decay=plan.decay * plan.learning_rate,
     )
     return learner.loop.fit(
         instruction.weights, rows, batches(plan, len(rows.y), rng), descent, rng

@@ -7,6 +7,12 @@ from fedtab.config import RunConfig
 from fedtab.errors import UsageError
 from fedtab.schema import Schema
 
+_SMALL, _LARGE = 10_000, 100_000
+"""Training rows, over all sites."""
+_MOST_PIECES = 1024
+"""Over all columns, since a step's time grows with them."""
+_LEARNING_RATES = {"auto": 0.003, "linear": 0.01}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -17,6 +23,8 @@ class Plan:
     bins: int = 0
     """The most linear pieces into which the "auto" model cuts a numeric column."""
     dropout: float = 0.0
+    noise: float = 0.0
+    """The standard deviation of the noise that training adds to the hidden layers' numbers."""
     strategy: str = "fedavg"
     rounds: int = 10
     patience: int = 0
@@ -26,16 +34,17 @@ class Plan:
     batch_size: int = 32
     learning_rate: float = 0.001
     penalty: float = 0.0
-    """Scales the network's L2 penalties. It falls as the rows grow, like a prior."""
+    """L2, on the linear path: 1 / rows, which is scikit-learn's logistic regression at C=1."""
+    piece_penalty: float = 0.0
+    """L2, on the linear pieces: so heavy on a small table that its curves stay straight."""
+    most_hidden_penalty: float = 1.0
+    """A multiple of `penalty`. On a small, noisy table it switches the hidden layers off."""
     shared_moments: bool = False
     """Whether sites go on from a common Adam state, or start Adam afresh in each round."""
     averaging: float = 0.0
     """The delivered model is a moving average over about this share of the rounds so far."""
     classes: int = 0
     seed: int = 0
-    momentum: float = 0.0
-    decay: float = 0.0
-    noise: float = 0.0
 
 
 def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int]) -> Plan:
@@ -49,20 +58,23 @@ def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int]) -> Plan:
     auto = config.model == "auto"
     tuned = auto or config.model == "linear"
     batch_size = config.batch_size or _batch_size(total)
-    hidden = config.hidden_layers or (128, 64)
+    hidden = config.hidden_layers or ((256, 128) if auto and total >= _LARGE else (128, 64))
     return Plan(
         model=config.model,
         hidden_layers=hidden if auto or config.model == "mlp" else (),
-        bins=min(64, total // 200) if auto else 0,
+        bins=_bins(total, schema.numeric_width) if auto else 0,
         dropout=0.1 if auto else 0.0,
+        noise=0.15 if auto and schema.task != "regression" and total < _SMALL else 0.0,
         strategy=config.strategy or "fedavg",
-        rounds=config.num_server_rounds or 100,
+        rounds=config.num_server_rounds or (100 if total < _SMALL else 150),
         patience=20 if config.patience is None else config.patience,
         local_epochs=config.local_epochs,
         local_steps=_local_steps(total, batch_size),
         batch_size=batch_size,
-        learning_rate=config.learning_rate or (0.003 if tuned else 0.001),
+        learning_rate=config.learning_rate or _LEARNING_RATES.get(config.model, 0.001),
         penalty=1 / total if tuned else 0.0,
+        piece_penalty=_piece_penalty(total) if auto else 0.0,
+        most_hidden_penalty=_most_hidden_penalty(total),
         shared_moments=tuned,
         averaging=0.2 if tuned else 0.0,
         classes=len(schema.classes),
@@ -77,6 +89,8 @@ def alone(plan: Plan, rows: int) -> Plan:
         strategy="fedavg",
         local_steps=_local_steps(rows, plan.batch_size),
         penalty=1 / rows if plan.penalty else 0.0,
+        piece_penalty=_piece_penalty(rows) if plan.piece_penalty else 0.0,
+        most_hidden_penalty=_most_hidden_penalty(rows),
     )
 
 
@@ -98,9 +112,23 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def _bins(rows: int, numeric_columns: int) -> int:
+    return max(4, min(64, max(8, rows // 200), _MOST_PIECES // max(1, numeric_columns)))
+
+
+def _piece_penalty(rows: int) -> float:
+    return max(1, 30_000 / rows) / rows
+
+
+def _most_hidden_penalty(rows: int) -> float:
+    return min(12.0, max(1.0, 6_000 / rows))
+
+
 def _batch_size(rows: int) -> int:
+    """The power of two nearest to half the square root of the rows, from 32 to 256."""
     return int(min(256, max(32, 2 ** round(math.log2(math.sqrt(rows) / 2)))))
 
 
 def _local_steps(rows: int, batch_size: int) -> int:
+    """Few enough that sites stay close to each other, and enough to be worth a round's trip."""
     return min(256, max(16, rows // (8 * batch_size)))

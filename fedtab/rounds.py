@@ -35,6 +35,8 @@ class Instruction:
     """The weights averaged over recent rounds. If given, the site scores these instead."""
     moments: Floats | None = None
     """Adam's mean squared gradient, for all sites to start from. If absent, Adam starts afresh."""
+    hidden_penalty: float = 1.0
+    """See `fedtab.schedules.hidden_penalty`."""
     correction: Floats | None = None
     """SCAFFOLD: add this to every gradient, and report the mean gradient."""
     prototypes: Prototypes | None = None

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fedtab.averaging import averaged
 from fedtab.errors import FedtabError
 from fedtab.metrics import Scores, best_threshold, mean_loss
 from fedtab.plan import Plan
 from fedtab.rounds import Chosen, Floats, Instruction, Prototypes, Update
+from fedtab.schedules import averaged, hidden_penalty
 from serverapp.faults import fault as fault
 from serverapp.strategies import STRATEGIES, scaffold
 from serverapp.strategies.state import ServerState
@@ -32,6 +32,7 @@ class Learning:
     """The rounds aggregated so far."""
     state: ServerState
     average: Floats | None = None
+    train_loss: float = 0.0
     observed: int = 0
     """The last round whose validation scores were taken into account."""
     best: Chosen | None = None
@@ -64,6 +65,7 @@ def instructions(learning: Learning, plan: Plan, sites: Iterable[str]) -> dict[s
         state.weights,
         averaged=learning.average,
         moments=state.site_moments,
+        hidden_penalty=hidden_penalty(plan, learning.round, learning.train_loss),
         prototypes=state.prototypes,
     )
     if plan.strategy == "scaffold":
@@ -108,20 +110,18 @@ def aggregate(learning: Learning, plan: Plan, updates: dict[str, Update]) -> Lea
     number = learning.round + 1
     if not updates:
         raise FedtabError(f"no site trained in round {number}. See the sites' errors above.")
+    updates = dict(sorted(updates.items()))
     with np.errstate(all="ignore"):
-        state = STRATEGIES[plan.strategy](learning.state, dict(sorted(updates.items())))
-        if plan.momentum:
-            m = state.weights - learning.state.weights
-            if state.momentum is not None:
-                m = m + plan.momentum * state.momentum
-            state = replace(state, weights=state.weights + plan.momentum * m, momentum=m)
+        state = STRATEGIES[plan.strategy](learning.state, updates)
         average = averaged(plan, learning.average, state.weights, number)
     # The lowest loss, so that one site can't end the run for all.
     loss = min(update.train_loss for update in updates.values())
     if not loss < _DIVERGED_LOSS or not np.isfinite(state.weights).all():
         sign = "the weights overflowed" if loss < _DIVERGED_LOSS else f"the loss rose to {loss:.2g}"
         raise FedtabError(f"training diverged in round {number}: {sign}. {_ADVICE}")
-    return replace(learning, round=number, state=state, average=average)
+    rows = sum(update.rows for update in updates.values())
+    train_loss = sum(update.train_loss * (update.rows / rows) for update in updates.values())
+    return replace(learning, round=number, state=state, average=average, train_loss=train_loss)
 
 
 def chosen(learning: Learning, plan: Plan) -> Chosen:

@@ -85,9 +85,9 @@ def unflatten(weights: Floats, variables: Sequence[keras.Variable]) -> list[Any]
 
 
 def _embedding(model: keras.Model) -> Any:
-    """What the last Dense layer sees, or the layer named "head" if there is one."""
+    """What the last Dense layer sees, or in the "auto" network the hidden path's last."""
     dense = [layer for layer in model.layers if isinstance(layer, keras.layers.Dense)]
-    heads = [layer for layer in dense if layer.name == "head"] or dense[-1:]
+    heads = [layer for layer in dense if layer.name == "hidden_head"] or dense[-1:]
     if not heads or len(heads[0].input.shape) != 2:
         raise FedtabError('strategy "fedproto" needs a model that ends in a Dense layer.')
     return heads[0].input

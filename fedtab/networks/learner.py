@@ -5,6 +5,7 @@ import os
 import random
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fedtab.networks.architectures import Blueprint, build, penalties
+from fedtab.networks.architectures import build
+from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel, flatten, unflatten
 from fedtab.networks.loop import Loop
 from fedtab.plan import Plan
@@ -44,11 +46,16 @@ class Learner:
         model = _build_seeded(self._blueprint, seed) if seed else self._keras_model
         return flatten([variable.numpy() for variable in FlatModel(model).variables])
 
-    @cached_property
-    def penalties(self) -> Floats:
-        """How strongly each trainable weight is drawn toward zero, before the plan's scale."""
-        sizes = [math.prod(variable.shape) for variable in self._keras_model.trainable_weights]
-        return np.repeat(np.array(penalties(self._keras_model), np.float32), sizes)
+    def by_path(self, **values: float) -> Floats:
+        """A value for each trainable weight, by the first word of its layer's name. Biases get 0."""
+        kernels = {
+            id(layer.trainable_weights[0]): values[layer.name.partition("_")[0]]
+            for layer in self._keras_model.layers
+            if layer.trainable_weights
+        }
+        variables = self._keras_model.trainable_weights
+        each = np.array([kernels.get(id(variable), 0) for variable in variables], np.float32)
+        return np.repeat(each, [math.prod(variable.shape) for variable in variables])
 
     def predict(self, weights: Floats, x: Floats) -> Floats:
         """[rows, classes] probabilities, or [rows, 1] standardised values for regression."""
@@ -60,20 +67,23 @@ class Learner:
 
     def save(self, weights: Floats, path: Path) -> None:
         """Write a model that plain Keras loads, and that gives what `predict` gives."""
-        variables = self._model.variables
-        before = [variable.numpy() for variable in variables]
-        model = self._keras_model
-        if self._blueprint.outputs > 1:
-            softmax = keras.layers.Softmax(name="fedtab_probabilities")
-            model = keras.Model(model.inputs[0], softmax(model.outputs[0]))
-        try:
-            _assign(variables, unflatten(weights, variables))
-            # Keras insists on its own suffix, and doesn't always report a full disk as such.
-            with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-                model.save(Path(folder, "model.keras"))
-                Path(folder, "model.keras").replace(path)
-        finally:
-            _assign(variables, before)
+        model = self._exported
+        variables = FlatModel(model).variables
+        for variable, value in zip(variables, unflatten(weights, variables), strict=True):
+            variable.assign(value)
+        # Keras insists on its own suffix.
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
+            model.save(Path(folder, "model.keras"))
+            Path(folder, "model.keras").replace(path)
+
+    @cached_property
+    def _exported(self) -> keras.Model:
+        """A copy with stock layers alone, which gives probabilities."""
+        model = _build_seeded(replace(self._blueprint, dropout=0.0, noise=0.0), 0)
+        if self._blueprint.outputs == 1:
+            return model
+        softmax = keras.layers.Softmax(name="fedtab_probabilities")
+        return keras.Model(model.inputs[0], softmax(model.outputs[0]))
 
     def _apply(self, weights: Floats, x: Floats, output: int, width: int) -> Floats:
         trainable = tf.constant(weights[: self.trainable_size])
@@ -123,11 +133,6 @@ def _build_seeded(blueprint: Blueprint, seed: int) -> keras.Model:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
-
-
-def _assign(variables: list[keras.Variable], values: list[Any]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
 
 
 def _use_one_thread() -> None:

@@ -38,7 +38,6 @@ class Descent:
     moment_steps: int = 0
     """...and the number of steps that it stands for."""
     prototypes: Prototypes | None = None
-    decay: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,6 @@ class _Settings(NamedTuple):
     moment_steps: Any
     prototypes: Any
     has_prototype: Any
-    decay: Any
 
 
 class Loop:
@@ -162,7 +160,6 @@ class Loop:
             descent.moment_steps,
             means,
             known,
-            descent.decay,
         )
         return _Settings(*(tf.constant(np.asarray(value, np.float32)) for value in values))
 
@@ -204,7 +201,7 @@ class Loop:
         unbias = tf.sqrt(1 - _BETA_2 ** (steps + settings.moment_steps)) / (1 - _BETA_1**steps)
         change = momentum * (settings.learning_rate * unbias) / (tf.sqrt(squares) + _EPSILON)
         return _State(
-            trainable=state.trainable * (1 - settings.decay) - change,
+            trainable=state.trainable - change,
             buffers=buffers,
             momentum=momentum,
             squares=squares,

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from fedtab.encoding import Rows
-from fedtab.networks.architectures import Blueprint, build
+from fedtab.networks.architectures import build
+from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel, flatten, unflatten
 from fedtab.networks.learner import Learner
 from fedtab.networks.loop import Descent

@@ -1,0 +1,126 @@
+"""Is the federated model as good as pooling the data? Scores on each folder's holdout.csv.
+
+    python benchmarks/accuracy.py DATA [DATA ...] [--seeds 5] [--federated-only | --attack]
+
+Every model gets the default config and the same encoded rows. The holdout steers no choice.
+"""
+
+import argparse
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from benchmarks.in_process import Federation, scaled_up
+from clientapp.alone import train_alone
+from clientapp.table import Splits
+from fedtab.config import RunConfig
+from fedtab.encoding import Rows, labelled_rows
+from fedtab.errors import FedtabError
+from fedtab.metrics import metrics, score
+from fedtab.networks.learner import learner_for
+
+Predictions = Iterator[tuple[str, np.ndarray | None]]
+"""Each model's name and its predictions for the holdout; None if its training diverged."""
+
+
+def joined(parts: Iterable[Rows]) -> Rows:
+    x, y = zip(*((part.x, part.y) for part in parts), strict=True)
+    return Rows(np.concatenate(x), np.concatenate(y))
+
+
+def dealt(federation: Federation, sites: int) -> Federation:
+    """The same rows, dealt out evenly to so many sites."""
+    splits = [
+        joined(getattr(site, name) for site in federation.sites.values())
+        for name in ("train", "validation", "test")
+    ]
+    hands = {
+        f"site {i}": Splits(*(Rows(s.x[i::sites].copy(), s.y[i::sites].copy()) for s in splits))
+        for i in range(sites)
+    }
+    return replace(federation, sites=hands)
+
+
+def federated(federation: Federation, x: np.ndarray) -> Predictions:
+    yield "federated", federation.predict(federation.run(), x)
+
+
+def comparison(federation: Federation, x: np.ndarray) -> Predictions:
+    job = federation.job
+    yield from federated(federation, x)
+    yield "pooled, same network", federation.predict(dealt(federation, 1).run(), x)
+
+    rows = joined(r for site in federation.sites.values() for r in (site.train, site.validation))
+    if job.schema.task == "regression":
+        trees = HistGradientBoostingRegressor(random_state=job.plan.seed)
+        for name, model in {"ridge regression": Ridge(), "boosted trees": trees}.items():
+            yield f"pooled, {name}", model.fit(rows.x, rows.y).predict(x)[:, None]
+    else:
+        linear = LogisticRegression(max_iter=1000)
+        trees = HistGradientBoostingClassifier(random_state=job.plan.seed)
+        for name, model in {"logistic regression": linear, "boosted trees": trees}.items():
+            predicted = np.zeros((len(x), len(job.schema.classes)), np.float32)
+            model.fit(rows.x, rows.y.astype(int))
+            predicted[:, model.classes_] = model.predict_proba(x)
+            yield f"pooled, {name}", predicted
+
+    for site, splits in federation.sites.items():
+        weights = train_alone(job, splits, site, seconds=3600)
+        yield f"{site} alone", learner_for(job.plan, job.schema).predict(weights, x)
+
+
+def attack(federation: Federation, x: np.ndarray) -> Predictions:
+    """Five sites, of which one sends its weights multiplied by ten."""
+    five, job = dealt(federation, 5), federation.job
+    yield "fedavg, no attack", five.predict(five.run(), x)
+    for strategy in ("fedavg", "median"):
+        attacked = replace(five, job=replace(job, plan=replace(job.plan, strategy=strategy)))
+        try:
+            predicted = attacked.predict(attacked.run(channel=scaled_up("site 0", 10)), x)
+        except FedtabError:
+            predicted = None
+        yield f"{strategy}, attacked", predicted
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--seeds", type=int, default=5)
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--federated-only", dest="models", action="store_const", const=federated)
+    modes.add_argument("--attack", dest="models", action="store_const", const=attack)
+    options = parser.parse_args()
+    for data in options.data:
+        results = defaultdict(list)
+        for seed in range(options.seeds):
+            federation = Federation.of_folder(data, RunConfig(seed=seed))
+            schema = federation.job.schema
+            holdout = labelled_rows(data / "holdout.csv", schema)
+            started = time.process_time()
+            for name, predicted in (options.models or comparison)(federation, holdout.x):
+                found = {} if predicted is None else metrics(score(schema, holdout.y, predicted))
+                results[name].append({**found, "CPU seconds": time.process_time() - started})
+                started = time.process_time()
+        print(f"\n{data.name}: mean ± standard deviation over {options.seeds} seeds")
+        for name, runs in results.items():
+            print(f"  {name:30}{summary(runs)}", flush=True)
+
+
+def summary(runs: list[dict[str, float]]) -> str:
+    cells = []
+    for metric in ("accuracy", "auroc", "auprc", "r2", "loss"):
+        if values := [run[metric] for run in runs if metric in run]:
+            cells.append(f"{metric} {np.mean(values):.4f} ±{np.std(values):.4f}")
+    if diverged := sum("loss" not in run for run in runs):
+        cells.append(f"diverged in {diverged} of {len(runs)} runs")
+    return "  ".join([*cells, f"{np.mean([run['CPU seconds'] for run in runs]):.1f} CPU s"])
+
+
+if __name__ == "__main__":
+    main()

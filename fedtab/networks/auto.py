@@ -1,0 +1,100 @@
+"""The "auto" network: the sum of three paths, so that a table uses as much as its rows support.
+
+- A linear path: logistic or ridge regression.
+- A curve for each numeric column, in linear pieces between the federation's quantiles.
+- Hidden layers, for what takes several columns to see. Besides each number they get its rank,
+  which heavy tails don't disturb, and an embedding of its pieces (Gorishniy et al., 2022).
+
+Each path starts at zero and has an L2 penalty of its own, which goes by its layers' names.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from fedtab.networks.blueprint import Blueprint
+from fedtab.networks.noise import Dropout, Jitter
+
+_TAME_LIMIT = 3.0
+_REGRESSION_LIMIT = 30.0
+_RANK_RANGE = 12**0.5
+"""The range of a uniform variable whose standard deviation is 1."""
+_EMBEDDING_WIDTH, _EMBEDDING_BUDGET = 4, 256
+
+
+def build_auto(blueprint: Blueprint) -> keras.Model:
+    rows = keras.Input((blueprint.width,), name="rows")
+    count, outputs = len(blueprint.edges), blueprint.outputs
+    flags = [rows[:, count:]] if count < blueprint.width else []
+    linear_inputs, hidden_inputs, paths = flags, flags, []
+    if count:
+        numbers = rows[:, :count]
+        smooth = tamed = numbers * ops.rsqrt(1 + ops.square(numbers / _TAME_LIMIT))
+        # A probability levels off for extreme values, but a quantity may well follow them.
+        straight = (
+            tamed if outputs > 1 else ops.clip(numbers, -_REGRESSION_LIMIT, _REGRESSION_LIMIT)
+        )
+        linear_inputs = [straight, *flags]
+        if any(blueprint.edges):
+            pieces, ranks = _pieces(numbers, blueprint.edges)
+            paths.append(_path(layers.Flatten()(pieces), outputs, "pieces_curves"))
+            smooth = _joined([tamed, ranks])
+            hidden_inputs = [_embedded(pieces), *flags]
+        if blueprint.noise:
+            smooth = Jitter(blueprint.noise)(smooth)
+        hidden_inputs = [smooth, *hidden_inputs]
+
+    linear = layers.Dense(outputs, kernel_initializer="zeros", name="linear")
+    paths.append(linear(_joined(linear_inputs)))
+    if blueprint.class_counts:  # A rare class starts out rare.
+        odds = np.log1p(blueprint.class_counts)
+        linear.bias.assign(odds - odds.mean())
+
+    hidden = _joined(hidden_inputs)
+    for index, units in enumerate(blueprint.hidden_layers):
+        hidden = layers.Dense(units, activation="relu", name=f"hidden_{index}")(hidden)
+        if blueprint.dropout:
+            hidden = Dropout(blueprint.dropout)(hidden)
+    paths.append(_path(hidden, outputs, "hidden_head"))
+    return keras.Model(rows, layers.Add()(paths))
+
+
+def _pieces(numbers: Any, edges: tuple[tuple[float, ...], ...]) -> tuple[Any, Any]:
+    """How far each number is through each of its bins [rows, columns, bins], and its rank.
+
+    Both are zero at the column's middle edge. Bins that only pad a column are always zero.
+    """
+    columns = [index for index, own in enumerate(edges) if own]
+    shape = (4, len(columns), max(map(len, edges)) - 1)
+    starts, slopes, centres, shares = np.zeros(shape, np.float32)
+    for row, column in enumerate(columns):
+        bins = len(edges[column]) - 1
+        starts[row, :bins] = edges[column][:-1]
+        slopes[row, :bins] = 1 / np.maximum(np.diff(edges[column]), 1e-30)
+        centres[row, : bins // 2] = 1
+        shares[row, :bins] = _RANK_RANGE / bins
+    if len(columns) < len(edges):
+        numbers = ops.take(numbers, np.array(columns, np.int32), axis=1)
+    pieces = ops.clip((ops.expand_dims(numbers, -1) - starts) * slopes, 0.0, 1.0) - centres
+    return pieces, ops.sum(pieces * shares, axis=-1)
+
+
+def _embedded(pieces: Any) -> Any:
+    _, columns, bins = pieces.shape
+    embedding = layers.EinsumDense(
+        "rcb,cbe->rce",
+        (columns, max(1, min(_EMBEDDING_WIDTH, _EMBEDDING_BUDGET // columns))),
+        kernel_initializer=keras.initializers.RandomNormal(stddev=0.3 / bins**0.5),
+        name="pieces_embedding",
+    )
+    return layers.Flatten()(embedding(pieces))
+
+
+def _path(inputs: Any, outputs: int, name: str) -> Any:
+    return layers.Dense(outputs, use_bias=False, kernel_initializer="zeros", name=name)(inputs)
+
+
+def _joined(parts: list[Any]) -> Any:
+    return layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
