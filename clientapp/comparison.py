@@ -58,10 +58,11 @@ def compare_auprc(
     kinds = np.column_stack([codes // 2 // size, codes // 2 % size, codes % 2])
     observed = [float(_auprc(kinds[:, m], kinds[:, 2], counts[None])[0]) for m in (0, 1)]
 
+    # The made-up positives are first for one model and last for the other, so they count half.
     kinds = np.vstack([kinds, [0, size, 1], [size, 0, 1]])
     gains = [
         _auprc(kinds[:, 0], kinds[:, 2], weights) - _auprc(kinds[:, 1], kinds[:, 2], weights)
-        for weights in _draws(np.append(counts, [1, 1]), rng)
+        for weights in _draws(np.append(counts, [0.5, 0.5]), rng)
     ]
     low, high = _interval(np.concatenate(gains), size - 1, observed[0] - observed[1])
     return Comparison("auprc", observed[0], observed[1], low, high)

@@ -111,8 +111,8 @@ def _band(probabilities: Array, width: int) -> Array:
     with np.errstate(divide="ignore"):
         logit = np.log(p / (1 - p))
     bounded = np.fmin(np.fmax(logit, -_LARGEST_LOGIT), _LARGEST_LOGIT)  # Takes care of NaN too.
-    steps: Array = np.rint(bounded * (_BANDS_PER_LOGIT / width)).astype(np.int64)
-    return steps * width + BANDS // 2
+    steps = np.rint(bounded * (_BANDS_PER_LOGIT / width)).astype(np.int64)
+    return np.asarray(steps * width + BANDS // 2)
 
 
 def areas(scores: Tally, questions: int) -> tuple[Array, Array]:

@@ -50,13 +50,14 @@ def which(names: Sequence[str], among: int) -> str:
     return listed([named(name) for name in names])
 
 
-def number(value: float | None) -> str:
-    """About three significant digits."""
+def number(value: float | None, like: float = 0) -> str:
+    """About three significant digits, or as many decimals as those give to `like`."""
     if value is None:
         return "—"
-    if not 1e-4 <= abs(value) < 1e12:
+    size = abs(like or value)
+    if not 1e-4 <= size < 1e12:
         return f"{value:.3g}"
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(size)))}f}"
 
 
 def percent(share: float | None, digits: int = 1) -> str:
@@ -102,8 +103,12 @@ def outcome(summary: Summary) -> str:
             f"At picking out the rare {named(summary['classes'][1])} cases, the model scores "
             f"{value} out of 1 on {rows}. Picking at random would score {baseline}."
         )
+        rare = summary["quality"]["classes"].get(summary["classes"][1])
+        if rare and rare["precision"] is not None:
+            found, right = percent(rare["recall"], 0), percent(rare["precision"], 0)
+            words += f" It finds {found} of those cases, and {right} of its alarms are real."
     if (headline["value"] - headline["baseline"]) * (-1 if metric == "rmse" else 1) <= 0:
-        words += " So the model is no better than guessing."
+        words += " The model is no better than guessing."
     return words
 
 

@@ -20,6 +20,11 @@ _NOT_COMPARED = {
     "absent": "Absent at the end",
     "off": "Not compared",
 }
+_GAINS = {
+    "accuracy": "in percentage points",
+    "auprc": "the rise in the score, which rests on the few rare cases",
+    "rmse": "the fall in error",
+}
 _MANY_SITES = 10
 _SLIGHT = 0.01
 
@@ -49,7 +54,6 @@ def blocks(summary: Summary) -> list[Block]:
         if len(found) >= _MANY_SITES
         else ""
     )
-    unit = {"accuracy": "in percentage points", "rmse": "the fall in error"}.get(metric, "the rise")
     return [
         Paragraph(
             "Each site also trained the same kind of model on its own rows alone, with the same "
@@ -59,8 +63,8 @@ def blocks(summary: Summary) -> list[Block]:
             f"{METRIC_NAMES[metric]}, alone and together",
             header,
             [_row(name, sites[name], scale) for name in order],
-            f"The dot is the gain from joining ({unit}), and the bar is its likely range. If the "
-            "bar crosses the upright line, the difference could be luck.",
+            f"The dot is the gain from joining ({_GAINS[metric]}), and the bar is its likely "
+            "range. If the bar crosses the upright line, the difference could be luck.",
             "stack open",
         ),
         Paragraph(
@@ -87,7 +91,7 @@ def _row(name: str, site: dict[str, Any], scale: charts.Axis) -> list[str | Cell
     if not found:
         return [name, rows, "", "", "", Cell("", "drawn"), Cell(_reason(site), "verdict")]
     metric, verdict = found["metric"], found["verdict"]
-    gain, low, high = (_signed(metric, found[key]) for key in ("gain", "low", "high"))
+    gain, low, high = (_signed(found, key) for key in ("gain", "low", "high"))
     words = _VERDICTS[verdict]
     scale_of_metric = found["alone"] if metric == "rmse" else 1
     if verdict == "unclear" and max(-found["low"], found["high"]) < _SLIGHT * scale_of_metric:
@@ -103,8 +107,11 @@ def _row(name: str, site: dict[str, Any], scale: charts.Axis) -> list[str | Cell
     ]
 
 
-def _signed(metric: str, gain: float) -> str:
-    size = {"accuracy": f"{abs(gain) * 100:.1f}", "auprc": f"{abs(gain):.3f}"}
-    return ("+" if gain > 0 else "\N{MINUS SIGN}" if gain < 0 else "") + size.get(
-        metric, number(abs(gain))
-    )
+def _signed(comparison: dict[str, Any], key: str) -> str:
+    gain = comparison[key]
+    size = {
+        "accuracy": f"{abs(gain) * 100:.1f}",
+        "auprc": f"{abs(gain):.3f}",
+        "rmse": number(abs(gain), like=comparison["alone"]),
+    }[comparison["metric"]]
+    return ("+" if gain > 0 else "\N{MINUS SIGN}" if gain < 0 else "") + size

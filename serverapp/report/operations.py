@@ -87,17 +87,18 @@ def record(summary: Summary) -> list[Block]:
         for name, value in summary["config"].items()
         if value != "" and name not in ("out", "resume", "server-data", "check-only")
     ]
-    left = Facts(
-        "What left each site",
-        kinds,
-        "No row left any site. The coordinator received the following. Each site decides how many "
-        f"rows are enough for a statistic; the strictest here asks for {summary['min_count']}. "
-        "Totals and weights still carry traces of the rows, so this is no guarantee of anonymity."
-        + " Replies to the step that failed may be missing here."
-        * bool(summary["error"]),
-    )
+    note = "No row left any site. The coordinator received the following."
+    if summary["min_count"] > 1:
+        note += (
+            " Each site decides how many rows are enough for a statistic; the strictest here asks "
+            f"for {summary['min_count']}."
+        )
+    if summary["rounds"]:
+        note += " Totals and weights carry traces of the rows, so anonymity is not guaranteed."
+    if summary["error"]:
+        note += " Replies to the step that failed may be missing here."
     return [
-        *([left] if kinds else []),
+        *([Facts("What left each site", kinds, note)] if kinds else []),
         Facts("This run", [(term, value) for term, value in run.items() if value]),
         Facts("Settings", settings, style="compact"),
     ]

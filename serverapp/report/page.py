@@ -34,10 +34,10 @@ _SOURCE = """<!doctype html>
 {% for p in outcome %}<p class="{{ p.style }}">{{ p.content }}</p>{% endfor %}
 </div>
 {{ card }}
-</div>
 <dl class="tiles">
 {% for term, value in tiles %}<div><dt>{{ term }}</dt><dd>{{ value }}</dd></div>{% endfor %}
 </dl>
+</div>
 </div></header>
 <nav>{% for s in sections %}<a href="#{{ s.anchor }}">{{ s.title }}</a>{% endfor %}</nav>
 <main>

@@ -39,6 +39,8 @@ def blocks(summary: Summary) -> list[Block]:
             f" The model answers {named(summary['classes'][1])} when it puts the chance of that at "
             f"{percent(summary['threshold'] or 0.5).replace('.0%', '%')} or more."
         )
+    if summary["task"] == "multiclass" and headline["source"] != "server":
+        words += " For privacy, a site skips any class that it has only a handful of rows of."
     found: list[Block | None] = [Paragraph(words), *_by_site(summary)]
     if summary["task"] == "regression":
         figures = _error_plots(quality, summary["label"])

@@ -41,8 +41,9 @@ h2 + .block { margin-top: 18px }
 p.after { margin-top: 14px }
 .eyebrow { margin: 0 }
 .failed .eyebrow b { color: var(--worse) }
-.top { display: grid; grid-template-columns: 7fr 5fr; gap: 20px 40px; align-items: start }
-.top > :only-child { grid-column: 1 / -1 }
+.top { display: grid; grid-template-columns: 7fr 5fr; gap: 8px 40px; align-items: start }
+.top:not(:has(.card)) { grid-template-columns: 1fr }
+.top .card { grid-row: span 2 }
 .top > * { min-width: 0 }
 .outcome p { font-size: 18px; margin: 0 0 12px }
 .card { background: var(--paper); border: 1px solid var(--rule); border-radius: 10px;
@@ -56,7 +57,7 @@ p.after { margin-top: 14px }
   background: var(--paper); border-left: 4px solid var(--worse); border-radius: 4px;
 }
 .error::first-letter { text-transform: uppercase }
-.tiles { display: flex; flex-wrap: wrap; gap: 8px 44px; margin: 20px 0 0 }
+.tiles { display: flex; flex-wrap: wrap; gap: 8px 32px; margin: 8px 0 0; align-self: end }
 .tiles dt { color: var(--soft); font-size: 14px }
 .tiles dd { margin: 0; font-size: 20px; font-weight: 600 }
 nav { display: flex; flex-wrap: wrap; gap: 0 28px; padding-block: 8px; font-size: 14px }
@@ -143,9 +144,11 @@ text.end { text-anchor: end } text.start { text-anchor: start }
   header { padding-top: 24px } section { padding: 32px 0 }
   h1 { font-size: 28px } h2 { font-size: 24px } .outcome p { font-size: 17px }
   .top, .facts div { grid-template-columns: 1fr }
-  .tiles { column-gap: 14px; justify-content: space-between } .tiles dd { font-size: 17px }
+  .tiles { column-gap: 14px } .tiles div { flex: auto }
+  .tiles dd { font-size: 17px }
   .tiles dt { font-size: 13px } nav { column-gap: 22px }
-  table { font-size: 13px } th, td { padding-inline: 5px } tbody th { min-width: 6em }
+  table { font-size: 13px } th, td { padding-inline: 5px } tbody th { min-width: 3em }
+  tbody th { overflow-wrap: break-word; max-width: 9em }
   .heat td, .heat thead th + th { padding-inline: 5px; min-width: 2em; font-size: 12px }
   .heat th:first-child { max-width: 9em; padding-right: 6px }
   .bars td.drawn { width: 40%; min-width: 5em }
@@ -153,13 +156,14 @@ text.end { text-anchor: end } text.start { text-anchor: start }
   .stack tr { display: flex; flex-wrap: wrap; gap: 2px 12px; padding: 10px 0;
     border-bottom: 1px solid var(--rule) }
   .stack td, .stack tbody th { border: 0; padding: 0; text-align: left; white-space: normal;
-    max-width: none }
+    max-width: none; overflow-wrap: anywhere }
   .stack tbody th, .stack td.drawn { width: 100%; font-size: 14px }
   .stack td { flex: auto; min-width: 0 }
   .stack td.drawn { order: 1; padding: 2px 6px }
   .stack.open tbody th { order: -2; flex: 1 1 50% }
   .stack .verdict { order: -1; flex: 1 1 40%; text-align: right }
-  .stack.open td:not(.verdict, .drawn), .spread .wrap { flex: 1 1 20% }
+  .stack.open td:not(.verdict, .drawn), .spread .wrap { flex: 1 1 17% }
+  .stack.open td:nth-child(5) { min-width: 8em }
   .stack td:empty { display: none }
   .stack td:not(.drawn, .verdict)::before { content: attr(data-name); display: block;
     color: var(--soft); font-size: 12px; font-weight: 400 }

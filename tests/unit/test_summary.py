@@ -94,7 +94,7 @@ def test_the_verdict_admits_when_joining_or_the_model_did_not_help():
     }
     assert verdict(through_json(record)[0]) == [
         "The model is right on 50.0% of 60 test rows that it never saw in training. Always giving "
-        "the commonest answer would score 50.0%. So the model is no better than guessing.",
+        "the commonest answer would score 50.0%. The model is no better than guessing.",
         "Joining helped “a”. Joining did not help “b”: training alone did better. For “c”, there "
         "are too few test rows to tell. There is no comparison for “d\\x1b[2J”.",
     ]
