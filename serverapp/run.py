@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fedtab import files
+from fedtab.assessment import Assessment, sound
 from fedtab.encoding import Rows, labelled_rows
 from fedtab.errors import FedtabError, quote, quote_some
 from fedtab.layout import validation_file
@@ -24,6 +25,8 @@ from serverapp.folder import RunFolder
 from serverapp.log import round_line, say
 from serverapp.quorum import Quorum, drops_out
 from serverapp.record import Record, Round
+
+_UNSOUND = "its scores hold NaN, or have impossible counts or shapes"
 
 
 @dataclass
@@ -72,6 +75,7 @@ class Run:
         self._require_possible_quorum()
         present = self._roll_call(tuple(record.profiles))
         self.sites.gather(dict.fromkeys(present, Describe(job.table)), len(present), 0)
+        record.assessments, record.server_scores = {}, None
         say(f"Resuming after round {self._learning.round}")
 
     def train(self) -> None:
@@ -101,14 +105,12 @@ class Run:
         alone = ", and against a model of each site's own" * record.config.compare_local
         say(f"Testing the model of round {chosen.round} at the sites{alone}")
         request = Finish(self._job, chosen, record.config.compare_local)
-        record.assessments = self.sites.gather(
-            dict.fromkeys(record.profiles, request),
-            self._quorum,
-            last,
-            lambda site, assessment: self._implausible(
-                site, assessment.test, assessment.validation
-            ),
-        )
+
+        def fault(site: str, assessment: Assessment) -> str | None:
+            return None if sound(assessment, self._job.schema, self._rows_at(site)) else _UNSOUND
+
+        requests = dict.fromkeys(record.profiles, request)
+        record.assessments = self.sites.gather(requests, self._quorum, last, fault)
         record.server_scores = self._server_scores(chosen.weights, chosen)
         with files.replacing(self.folder.path / "model.keras") as partial:
             self._learner.save(chosen.weights, partial)
@@ -141,9 +143,9 @@ class Run:
         dropped = [s for s in orders if drops_out(config.site_dropout, config.seed, s, number)]
 
         def fault(site: str, update: Update) -> str | None:
-            rows = self.record.profiles[site].train_rows
-            problem = learning.fault(update, orders[site], rows)
-            return problem or self._implausible(site, update.validation)
+            rows, scores = self.record.profiles[site].train_rows, update.validation
+            believable = scores is None or plausible(scores, job.schema, self._rows_at(site))
+            return learning.fault(update, orders[site], rows) or (None if believable else _UNSOUND)
 
         shown = min(number, max(job.plan.rounds, number - 1))
         return self.sites.gather(requests, self._quorum, shown, fault, dropped)
@@ -163,11 +165,9 @@ class Run:
         record.advance(observed, [*record.rounds[:-1], scored])
         say(round_line(scored, self._job.plan.rounds, len(record.profiles)))
 
-    def _implausible(self, site: str, *scores: Scores | None) -> str | None:
+    def _rows_at(self, site: str) -> int:
         profile = self.record.profiles[site]
-        rows = profile.train_rows + profile.validation_rows + profile.test_rows
-        sound = all(plausible(part, self._job.schema, rows) for part in scores if part)
-        return None if sound else "its scores hold NaN, or have impossible counts or shapes"
+        return profile.train_rows + profile.validation_rows + profile.test_rows
 
     def _server_scores(self, weights: Floats, final: Chosen | None = None) -> Scores | None:
         if (rows := self._server_rows) is None:
