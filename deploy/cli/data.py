@@ -41,6 +41,7 @@ def check(
         raise UsageError("give either a data folder or table, or --on CONNECTION.")
     if as_json:
         print(json.dumps(findings, indent=2))
+        _say("warning", findings["warnings"])
         _say("error", findings["problems"])
     else:
         print_findings(findings)
