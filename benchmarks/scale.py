@@ -30,7 +30,7 @@ def rows():
             rest = sum(process.memory_full_info().uss for process in others)
         print(
             f"{count:9,} rows: whole run {seconds:.1f} s, round {round_seconds(run)[-1]:.2f} s, "
-            f"worker's peak {site['peak_memory'] / 1e6:,.0f} MB, rest of the site {rest / 1e6:.0f} MB"
+            f"worker's peak {site['peak_memory'] / 1e6:,.0f} MB, the rest {rest / 1e6:.0f} MB"
         )
 
 

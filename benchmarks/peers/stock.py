@@ -1,4 +1,4 @@
-"""Times the stock Flower app on default processes: `python stock.py DATA RUNS`, in a scratch folder."""
+"""Times stock Flower's default processes: `python stock.py DATA RUNS`, in a scratch folder."""
 
 import json
 import shutil

@@ -53,6 +53,7 @@ def _install_quietly(fab: bytes, skip_prompt: bool) -> None:
 
 def _keep_ray_on_this_machine() -> None:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On Linux too, this means loopback.
+    os.environ["RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO"] = "0"  # Or Ray warns of this coming default.
     os.environ["RAY_ADDRESS"] = "local"  # Never join a cluster that happens to be running.
     # Even with the dashboard and usage statistics off, this process asks cloud metadata services
     # where it is running. A simulation has no use for it.
