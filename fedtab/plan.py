@@ -63,8 +63,8 @@ def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int]) -> Plan:
         model=config.model,
         hidden_layers=hidden if auto or config.model == "mlp" else (),
         bins=_bins(total, schema.numeric_width) if auto else 0,
-        dropout=0.1 if auto else 0.0,
-        noise=0.15 if auto and schema.task != "regression" and total < _SMALL else 0.0,
+        dropout=(0.25 if schema.classes else 0.1) if auto else 0.0,
+        noise=0.15 if auto and schema.classes and total < _SMALL else 0.0,
         strategy=config.strategy or "fedavg",
         rounds=config.num_server_rounds or (100 if total < _SMALL else 150),
         patience=20 if config.patience is None else config.patience,
@@ -117,11 +117,11 @@ def _bins(rows: int, numeric_columns: int) -> int:
 
 
 def _piece_penalty(rows: int) -> float:
-    return max(1, 30_000 / rows) / rows
+    return max(2, 60_000 / rows) / rows
 
 
 def _most_hidden_penalty(rows: int) -> float:
-    return min(12.0, max(1.0, 6_000 / rows))
+    return min(12.0, max(2.0, 6_000 / rows))
 
 
 def _batch_size(rows: int) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from fedtab.plan import Plan
 from fedtab.rounds import Floats
 
-_PENALTY_PER_LOSS = 25.0
+_PENALTY_PER_LOSS = 35.0
 
 
 def hidden_penalty(plan: Plan, rounds_done: int, train_loss: float) -> float:

@@ -21,6 +21,8 @@ _TAME_LIMIT = 3.0
 _REGRESSION_LIMIT = 30.0
 _RANK_RANGE = 12**0.5
 """The range of a uniform variable whose standard deviation is 1."""
+_CURVE_GAIN = 2.0
+"""Speeds the curves up, so that they settle before the hidden layers start to overfit."""
 _EMBEDDING_WIDTH, _EMBEDDING_BUDGET = 4, 256
 
 
@@ -39,7 +41,7 @@ def build_auto(blueprint: Blueprint) -> keras.Model:
         linear_inputs = [straight, *flags]
         if any(blueprint.edges):
             pieces, ranks = _pieces(numbers, blueprint.edges)
-            paths.append(_path(layers.Flatten()(pieces), outputs, "pieces_curves"))
+            paths.append(_path(layers.Flatten()(pieces), outputs, "pieces_curves") * _CURVE_GAIN)
             smooth = _joined([tamed, ranks])
             hidden_inputs = [_embedded(pieces), *flags]
         if blueprint.noise:
@@ -64,7 +66,7 @@ def build_auto(blueprint: Blueprint) -> keras.Model:
 def _pieces(numbers: Any, edges: tuple[tuple[float, ...], ...]) -> tuple[Any, Any]:
     """How far each number is through each of its bins [rows, columns, bins], and its rank.
 
-    Both are zero at the column's middle edge. Bins that only pad a column are always zero.
+    Both are zero at the column's median. Bins that only pad a column are always zero.
     """
     columns = [index for index, own in enumerate(edges) if own]
     shape = (4, len(columns), max(map(len, edges)) - 1)
@@ -73,12 +75,23 @@ def _pieces(numbers: Any, edges: tuple[tuple[float, ...], ...]) -> tuple[Any, An
         bins = len(edges[column]) - 1
         starts[row, :bins] = edges[column][:-1]
         slopes[row, :bins] = 1 / np.maximum(np.diff(edges[column]), 1e-30)
-        centres[row, : bins // 2] = 1
+        centres[row, : _median_edge(edges[column])] = 1
         shares[row, :bins] = _RANK_RANGE / bins
     if len(columns) < len(edges):
         numbers = ops.take(numbers, np.array(columns, np.int32), axis=1)
     pieces = ops.clip((ops.expand_dims(numbers, -1) - starts) * slopes, 0.0, 1.0) - centres
     return pieces, ops.sum(pieces * shares, axis=-1)
+
+
+def _median_edge(edges: tuple[float, ...]) -> int:
+    """Estimate which edge is the median. Centred there, the pieces are far quicker to fit.
+
+    Bins hold about equal shares, except for a heap at the lowest value, such as many zeros. The
+    heap is as large as it has to be to bring the mean, which is standardised, down to zero.
+    """
+    lowest, spread_mean = edges[0], float(np.mean(edges[:-1]))
+    heap = spread_mean / (spread_mean - lowest) if lowest < 0 < spread_mean else 0.0
+    return int(max(0.0, 0.5 - heap) / (1 - heap) * (len(edges) - 1))
 
 
 def _embedded(pieces: Any) -> Any:
