@@ -14,7 +14,7 @@ from fedtab.policy import Policy
 from fedtab.profile import Profile
 from fedtab.schema import Schema
 from fedtab.tables.reading import read
-from fedtab.tables.table import Indices, Table
+from fedtab.tables.table import Indices, Table, release_memory
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class SiteTable:
 
     def _encode(self, config: TableConfig, schema: Schema) -> Splits:
         table, rows = self._rows(config)
+        release_memory()
         y = targets(table, schema)
 
         def known(chosen: Indices) -> Indices:

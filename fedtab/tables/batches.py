@@ -17,7 +17,7 @@ from fedtab.tables import MOST_CELL_LENGTH, MOST_ROWS, key
 from fedtab.tables.columns import Plain, Written, interpret
 from fedtab.tables.header import Header, Row
 from fedtab.tables.numerals import EITHER_WAY, MISSING, among, as_floats
-from fedtab.tables.table import EXACT, Indices, Mask, Table, matches
+from fedtab.tables.table import EXACT, Indices, Mask, Table, matches, release_memory
 
 _BATCH_CELLS = 200_000
 
@@ -129,8 +129,9 @@ class _Gatherer:
     def result(self) -> Plain | Written:
         if not self.texts:
             return Plain(self._numbers[: self._rows], self._mark)
-        texts, self.texts = self.texts, []
-        return Written(pa.chunked_array(texts).combine_chunks())
+        cells, self.texts = pa.chunked_array(self.texts).combine_chunks(), []
+        release_memory()
+        return Written(cells)
 
     def _add_numbers(self, cells: pa.Array) -> bool:
         if self._has_gaps:

@@ -11,9 +11,7 @@ import pyarrow.compute as pc
 from fedtab.tables.dates import read_dates
 from fedtab.tables.header import Header
 from fedtab.tables.numerals import MISSING, NO_VALUE, Numerals, among, read_numerals
-from fedtab.tables.table import Column, Floats, Indices, Mask, Texts, matches
-
-_PADDING = r"^[\s\pZ\x00\x{200b}\x{feff}]+|[\s\pZ\x00\x{200b}\x{feff}]+$"
+from fedtab.tables.table import Column, Floats, Indices, Mask, Texts, matches, rewritten
 
 
 @dataclass(frozen=True)
@@ -99,9 +97,8 @@ def _mark(numerals: Numerals, in_file: set[str], delimiter: str) -> str | None:
 
 def _cleaned(texts: pa.Array) -> pa.Array:
     texts = pc.ascii_trim_whitespace(texts)
-    special = matches(texts, r"[^ -~]")
-    if not special.any():
-        return texts
-    trimmed = pc.replace_substring_regex(texts.filter(special), _PADDING, "").to_pylist()
-    composed = [unicodedata.normalize("NFC", text) for text in trimmed]
-    return pc.replace_with_mask(texts, special, pa.array(composed, texts.type))
+    return rewritten(texts, matches(texts, r"[^ -~]"), _composed)
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip().strip("\x00\u200b\ufeff").strip())

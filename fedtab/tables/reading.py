@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from fedtab.errors import FedtabError
 from fedtab.tables import MOST_BYTES, UNNAMED
 from fedtab.tables.delimited import read_delimited, too_large
-from fedtab.tables.table import Table
+from fedtab.tables.table import Table, release_memory
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|average|mean):?")
 
@@ -37,7 +36,7 @@ def read(path: Path, expected: Sequence[str] = ("Label",)) -> Table:
             f"the file is damaged, or isn't a table ({type(error).__name__}). Export it again."
         ) from error
     finally:
-        pa.default_memory_pool().release_unused()
+        release_memory()
 
 
 def _read(path: Path, start: bytes, expected: Sequence[str]) -> Table:

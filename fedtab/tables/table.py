@@ -1,5 +1,6 @@
 """A table in memory: columns that can be seen as numbers, as dates or as categories."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -34,7 +35,11 @@ class Texts:
     @cached_property
     def categories(self) -> "Categories":
         is_number = np.abs(self.numbers) < EXACT
-        return _sorted(pc.if_else(is_number, number_keys(self.numbers), _text_keys(self.texts)))
+        keys = _text_keys(self.texts)
+        if is_number.any():
+            keys = pc.if_else(is_number, number_keys(self.numbers), keys)
+        release_memory()
+        return _sorted(keys)
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,23 @@ def matches(texts: pa.Array, pattern: str) -> Mask:
     return np.asarray(found.to_numpy(zero_copy_only=False))
 
 
+def rewritten(texts: pa.Array, chosen: Mask, rewrite: Callable[[str], str]) -> pa.Array:
+    """Apply a Python function to some texts, a few at a time: as objects they take much room."""
+    if not chosen.any():
+        return texts
+    places = np.flatnonzero(chosen)
+    parts = [
+        pa.array([rewrite(text) for text in texts.take(some).to_pylist()], texts.type)
+        for some in np.array_split(places, len(places) // 20_000 + 1)
+    ]
+    return pc.replace_with_mask(texts, chosen, pa.concat_arrays(parts))
+
+
+def release_memory() -> None:
+    """Arrow keeps what it has freed, where neither NumPy nor TensorFlow can use it."""
+    pa.default_memory_pool().release_unused()
+
+
 def _sorted(keys: pa.Array) -> Categories:
     places = pc.rank(keys, tiebreaker="dense").to_numpy().astype(np.int32) - 1
     places[np.asarray(keys.is_null())] = -1
@@ -162,7 +184,5 @@ def _sorted(keys: pa.Array) -> Categories:
 
 def _text_keys(texts: pa.Array) -> pa.Array:
     """Like `key`, and blind to a full stop at the end. Arrow does the many that are simple."""
-    special = matches(texts, r"[^ -~]|  ")
-    keys = [key(text) for text in texts.filter(special).to_pylist()]
-    folded = pc.replace_with_mask(pc.ascii_lower(texts), special, pa.array(keys, texts.type))
+    folded = rewritten(pc.ascii_lower(texts), matches(texts, r"[^ -~]|  "), key)
     return pc.if_else(matches(folded, r"[^\d.]\.$"), pc.utf8_rtrim(folded, "."), folded)
