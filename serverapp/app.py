@@ -112,16 +112,19 @@ def _check(federation: Federation, config: RunConfig) -> None:
     results = federation.ask(dict.fromkeys(sites, Describe(config.table)), 0)
     profiles = {site: r.value for site, r in results.items() if isinstance(r, Answer)}
     errors = {site: r.reason for site, r in results.items() if isinstance(r, Miss)}
-    say(log.FINDINGS + json.dumps(check(profiles, errors, config.table)))
+    say(log.FINDINGS + json.dumps(check(profiles, errors, config.table, _server_data(config))))
 
 
 def _run(grid: Grid, record: Record, folder: RunFolder) -> Run:
     federation = Federation(grid, record.config.round_timeout)
-    given = record.config.server_data or os.environ.get("FEDTAB_SERVER_DATA")
-    server_data = _located(given) if given else None
-    if server_data and not server_data.is_dir():
-        raise FedtabError(f"the coordinator has no folder {server_data}. Correct server-data.")
-    return Run(Quorum(federation, record), record, folder, server_data)
+    return Run(Quorum(federation, record), record, folder, _server_data(record.config))
+
+
+def _server_data(config: RunConfig) -> Path | None:
+    given = config.server_data or os.environ.get("FEDTAB_SERVER_DATA")
+    if given and not _located(given).is_dir():
+        raise FedtabError(f"the coordinator has no folder {_located(given)}. Correct server-data.")
+    return _located(given) if given else None
 
 
 def _runs() -> Path:
