@@ -21,6 +21,9 @@ x-confined: &confined
     driver: json-file
     options: {max-size: 10m, max-file: "3"}
 
+# Naming the propagation, though it is the default, makes Compose accept colons in paths.
+x-bind: &bind {type: bind, bind: {propagation: rprivate}}
+
 services:
   # The SuperLink, the ServerApp's executor and the gateway. The CA's key stays on the host.
   coordinator:
@@ -29,11 +32,11 @@ services:
     networks: [control, sites]
     ports: ["127.0.0.1:${FEDTAB_PORT}:${FEDTAB_PORT}"]
     volumes:
-      - {type: bind, source: "${FEDTAB_LAB}/ca.crt", target: /opt/lab/ca.crt, read_only: true}
-      - {type: bind, source: "${FEDTAB_LAB}/tls", target: /opt/lab/tls, read_only: true}
-      - {type: bind, source: "${FEDTAB_LAB}/roster", target: /opt/lab/roster, read_only: true}
-      - {type: bind, source: "${FEDTAB_LAB}/state", target: /opt/lab/state}
-      - {type: bind, source: "${FEDTAB_RUNS}", target: "${FEDTAB_RUNS}"}
+      - {<<: *bind, source: "${FEDTAB_LAB}/ca.crt", target: /opt/lab/ca.crt, read_only: true}
+      - {<<: *bind, source: "${FEDTAB_LAB}/tls", target: /opt/lab/tls, read_only: true}
+      - {<<: *bind, source: "${FEDTAB_LAB}/roster", target: /opt/lab/roster, read_only: true}
+      - {<<: *bind, source: "${FEDTAB_LAB}/state", target: /opt/lab/state}
+      - {<<: *bind, source: "${FEDTAB_RUNS}", target: "${FEDTAB_RUNS}"}
 
   # A SuperNode and its worker. The kit is mounted as a folder, so that it sees a new policy.toml.
   site:
@@ -52,9 +55,9 @@ services:
     networks: [sites]
     depends_on: [coordinator]
     volumes:
-      - {type: bind, source: "${FEDTAB_KIT}", target: /opt/kit, read_only: true}
-      - {type: bind, source: "${FEDTAB_KIT}/state", target: /opt/kit/state}
-      - type: bind
+      - {<<: *bind, source: "${FEDTAB_KIT}", target: /opt/kit, read_only: true}
+      - {<<: *bind, source: "${FEDTAB_KIT}/state", target: /opt/kit/state}
+      - <<: *bind
         source: ${FEDTAB_DATA:?give the absolute path of your table}
         target: /opt/data/${FEDTAB_TABLE}
         read_only: true

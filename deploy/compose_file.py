@@ -40,7 +40,7 @@ def for_coordinator(
     coordinator = _filled(template["services"]["coordinator"], _common(runtime) | values)
     if launch.server_data:
         folder = _literal(launch.server_data)
-        mount = {"type": "bind", "source": folder, "target": folder, "read_only": True}
+        mount = template["x-bind"] | {"source": folder, "target": folder, "read_only": True}
         coordinator["volumes"].append(mount)
     if launch.gateway:
         published = str(parse_listen(launch.gateway)).removeprefix(":")

@@ -89,25 +89,27 @@ def remove_what_is_left(checkout):
     assert not left
 
 
+@pytest.fixture(scope="class")
+def demo(build_settings, tmp_path_factory):
+    checkout = checkout_in(tmp_path_factory.mktemp("demo"), build_settings)
+    networks = docker("network", "ls", "--quiet").split()
+    try:
+        build_and_start(checkout, ROOT / "deploy" / "up.sh")
+        yield checkout
+    finally:
+        checkout.run(ROOT / "deploy" / "down.sh")
+        remove_what_is_left(checkout)
+    assert set(docker("network", "ls", "--quiet").split()) <= set(networks)
+
+
+@pytest.fixture
+def containers(demo):
+    found = containers_of(demo.folder)
+    return found.pop("coordinator"), [found[name] for name in sorted(found)]
+
+
 @pytest.mark.timeout(1500)
 class TestOneMachine:
-    @pytest.fixture(scope="class")
-    def demo(self, build_settings, tmp_path_factory):
-        checkout = checkout_in(tmp_path_factory.mktemp("demo"), build_settings)
-        networks = docker("network", "ls", "--quiet").split()
-        try:
-            build_and_start(checkout, ROOT / "deploy" / "up.sh")
-            yield checkout
-        finally:
-            checkout.run(ROOT / "deploy" / "down.sh")
-            remove_what_is_left(checkout)
-        assert set(docker("network", "ls", "--quiet").split()) <= set(networks)
-
-    @pytest.fixture
-    def containers(self, demo):
-        found = containers_of(demo.folder)
-        return found.pop("coordinator"), [found[name] for name in sorted(found)]
-
     def test_the_shipped_file_trains_through_flwr_run(self, demo):
         demo.run("flwr", "run", ".", "local-deployment", "--stream", "-c", ROUNDS)
 
@@ -187,33 +189,35 @@ class TestOneMachine:
         )
 
 
+@pytest.fixture(scope="class")
+def address(build_settings):
+    """This machine's address on a network that is made for the test."""
+    network = docker("network", "create", f"fedtab-test-{os.getpid()}")
+    yield json.loads(docker("network", "inspect", network))[0]["IPAM"]["Config"][0]["Gateway"]
+    docker("network", "rm", network)
+
+
+@pytest.fixture(scope="class")
+def host(build_settings, with_plugin, address, tmp_path_factory):
+    host = checkout_in(tmp_path_factory.mktemp("lab"), build_settings | with_plugin)
+    host.env["no_proxy"] = address
+    write_sites(host.folder / "data", [ODD])
+    where = ["--address", f"{address}:19092", "--listen", f"{address}:19092"]
+    host.run("fedtab", "lab", "init", "study", *where, "--sites", ODD)
+    shutil.copy(host.folder / "study" / "kits" / f"{ODD}.zip", host.folder / "kit.zip")
+    try:
+        build_and_start(host, "fedtab", "lab", "up", "study", "--compose")
+        table = f"data/client_data/{ODD}.csv"
+        host.run("fedtab", "site", "start", "kit.zip", "--data", table, "--compose")
+        yield host
+    finally:
+        host.run("fedtab", "site", "stop", "kit.zip")
+        host.run("fedtab", "lab", "down", "study")
+        remove_what_is_left(host)
+
+
 @pytest.mark.timeout(1500)
 class TestLabInContainers:
-    @pytest.fixture(scope="class")
-    def address(self, build_settings):
-        """This machine's address on a network that is made for the test."""
-        network = docker("network", "create", f"fedtab-test-{os.getpid()}")
-        yield json.loads(docker("network", "inspect", network))[0]["IPAM"]["Config"][0]["Gateway"]
-        docker("network", "rm", network)
-
-    @pytest.fixture(scope="class")
-    def host(self, build_settings, with_plugin, address, tmp_path_factory):
-        host = checkout_in(tmp_path_factory.mktemp("lab"), build_settings | with_plugin)
-        host.env["no_proxy"] = address
-        write_sites(host.folder / "data", [ODD])
-        where = ["--address", f"{address}:19092", "--listen", f"{address}:19092"]
-        host.run("fedtab", "lab", "init", "study", *where, "--sites", ODD)
-        shutil.copy(host.folder / "study" / "kits" / f"{ODD}.zip", host.folder / "kit.zip")
-        try:
-            build_and_start(host, "fedtab", "lab", "up", "study", "--compose")
-            table = f"data/client_data/{ODD}.csv"
-            host.run("fedtab", "site", "start", "kit.zip", "--data", table, "--compose")
-            yield host
-        finally:
-            host.run("fedtab", "site", "stop", "kit.zip")
-            host.run("fedtab", "lab", "down", "study")
-            remove_what_is_left(host)
-
     def train(self, host, out, status=0):
         return host.run("fedtab", "run", "--on", "study", "--out", out, "-c", ROUNDS, status=status)
 
