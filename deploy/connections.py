@@ -25,7 +25,7 @@ class Connection:
     def lab(self) -> Lab | None:
         """The folder of the deployment, if fedtab made it: that is where its CA lives."""
         lab = Lab(self.ca_certificate.parent) if self.ca_certificate else None
-        return lab if lab and lab.roster.is_dir() and lab.state.is_dir() else None
+        return lab if lab and (lab.state / "launch.toml").exists() else None
 
 
 def connection_to(lab: Lab, name: str) -> Connection:
