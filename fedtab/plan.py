@@ -57,14 +57,16 @@ def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int]) -> Plan:
     total = max(1, sum(rows.values()))
     auto = config.model == "auto"
     tuned = auto or config.model == "linear"
-    batch_size = config.batch_size or _batch_size(total)
+    # Batches are padded to their size, and none is larger than its site.
+    batch_size = min(config.batch_size or _batch_size(total), max([1, *rows.values()]))
     hidden = config.hidden_layers or ((256, 128) if auto and total >= _LARGE else (128, 64))
+    noise = _noise(total, schema.numeric_width) if auto and schema.classes else 0.0
     return Plan(
         model=config.model,
         hidden_layers=hidden if auto or config.model == "mlp" else (),
         bins=_bins(total, schema.numeric_width) if auto else 0,
         dropout=(0.25 if schema.classes else 0.1) if auto else 0.0,
-        noise=0.15 if auto and schema.classes and total < _SMALL else 0.0,
+        noise=noise,
         strategy=config.strategy or "fedavg",
         rounds=config.num_server_rounds or (100 if total < _SMALL else 150),
         patience=20 if config.patience is None else config.patience,
@@ -73,7 +75,7 @@ def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int]) -> Plan:
         batch_size=batch_size,
         learning_rate=config.learning_rate or _LEARNING_RATES.get(config.model, 0.001),
         penalty=1 / total if tuned else 0.0,
-        piece_penalty=_piece_penalty(total) if auto else 0.0,
+        piece_penalty=_piece_penalty(total, noise) if auto else 0.0,
         most_hidden_penalty=_most_hidden_penalty(total),
         shared_moments=tuned,
         averaging=0.2 if tuned else 0.0,
@@ -89,7 +91,7 @@ def alone(plan: Plan, rows: int) -> Plan:
         strategy="fedavg",
         local_steps=_local_steps(rows, plan.batch_size),
         penalty=1 / rows if plan.penalty else 0.0,
-        piece_penalty=_piece_penalty(rows) if plan.piece_penalty else 0.0,
+        piece_penalty=_piece_penalty(rows, plan.noise) if plan.piece_penalty else 0.0,
         most_hidden_penalty=_most_hidden_penalty(rows),
     )
 
@@ -116,8 +118,14 @@ def _bins(rows: int, numeric_columns: int) -> int:
     return max(4, min(64, max(8, rows // 200), _MOST_PIECES // max(1, numeric_columns)))
 
 
-def _piece_penalty(rows: int) -> float:
-    return max(2, 60_000 / rows) / rows
+def _noise(rows: int, numeric_columns: int) -> float:
+    """Smooths class boundaries where rows are sparse: the more columns, the sparser they are."""
+    return min(0.35, 0.8 * math.pow(rows, -2 / (numeric_columns + 4))) if rows < _SMALL else 0.0
+
+
+def _piece_penalty(rows: int, noise: float) -> float:
+    """The pieces get no noise, so it takes a penalty to keep them from being a way around it."""
+    return max(max(2, 60_000 / rows) / rows, 0.08 * noise**2)
 
 
 def _most_hidden_penalty(rows: int) -> float:

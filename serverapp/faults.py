@@ -50,7 +50,8 @@ def _array_fault(
 
 def _prototype_fault(given: Prototypes | None, sent: Prototypes | None, rows: int) -> str | None:
     if given is None or sent is None:
-        return _array_fault("prototypes", given and given.means, sent and sent.means.shape)
+        means, shape = given.means if given else None, sent.means.shape if sent else None
+        return _array_fault("prototypes", means, shape)
     classes, width = sent.means.shape
     if not width and given.means.ndim == 2:  # The coordinator learns the width in the first round.
         width = max(1, given.means.shape[1])

@@ -18,6 +18,8 @@ from serverapp.strategies.state import ServerState
 _ADVICE = "Set a lower learning-rate."
 _DIVERGED_LOSS = 1e6
 """An untrained model's loss is about 1. Adam's steps are bounded, so it seldom gets to NaN."""
+_USELESS_LOSS = 20.0
+"""Training may pass through such a loss and recover, but it has to recover."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Learning:
     state: ServerState
     average: Floats | None = None
     train_loss: float = 0.0
+    lowest_train_loss: float | None = None
     observed: int = 0
     """The last round whose validation scores were taken into account."""
     best: Chosen | None = None
@@ -121,11 +124,21 @@ def aggregate(learning: Learning, plan: Plan, updates: dict[str, Update]) -> Lea
         raise FedtabError(f"training diverged in round {number}: {sign}. {_ADVICE}")
     rows = sum(update.rows for update in updates.values())
     train_loss = sum(update.train_loss * (update.rows / rows) for update in updates.values())
-    return replace(learning, round=number, state=state, average=average, train_loss=train_loss)
+    lowest = learning.lowest_train_loss
+    return replace(
+        learning,
+        round=number,
+        state=state,
+        average=average,
+        train_loss=train_loss,
+        lowest_train_loss=loss if lowest is None else min(lowest, loss),
+    )
 
 
 def chosen(learning: Learning, plan: Plan) -> Chosen:
     """The best round by validation loss, or the last if no site had rows to validate on."""
     if learning.round == 0:
         raise FedtabError("no round was finished, so there is no model.")
+    if (lowest := learning.lowest_train_loss or 0) > _USELESS_LOSS:
+        raise FedtabError(f"training diverged: the loss never fell below {lowest:.2g}. {_ADVICE}")
     return learning.best or Chosen(learning.round, scored_weights(learning))

@@ -44,8 +44,7 @@ def build_auto(blueprint: Blueprint) -> keras.Model:
             paths.append(_path(layers.Flatten()(pieces), outputs, "pieces_curves") * _CURVE_GAIN)
             smooth = _joined([tamed, ranks])
             hidden_inputs = [_embedded(pieces), *flags]
-        if blueprint.noise:
-            smooth = Jitter(blueprint.noise)(smooth)
+        smooth = _optional(Jitter, blueprint.noise)(smooth)
         hidden_inputs = [smooth, *hidden_inputs]
 
     linear = layers.Dense(outputs, kernel_initializer="zeros", name="linear")
@@ -57,8 +56,7 @@ def build_auto(blueprint: Blueprint) -> keras.Model:
     hidden = _joined(hidden_inputs)
     for index, units in enumerate(blueprint.hidden_layers):
         hidden = layers.Dense(units, activation="relu", name=f"hidden_{index}")(hidden)
-        if blueprint.dropout:
-            hidden = Dropout(blueprint.dropout)(hidden)
+        hidden = _optional(Dropout, blueprint.dropout)(hidden)
     paths.append(_path(hidden, outputs, "hidden_head"))
     return keras.Model(rows, layers.Add()(paths))
 
@@ -103,6 +101,11 @@ def _embedded(pieces: Any) -> Any:
         name="pieces_embedding",
     )
     return layers.Flatten()(embedding(pieces))
+
+
+def _optional(layer: type[Dropout | Jitter], amount: float) -> Any:
+    """Keras orders weights by depth, so the exported model needs a layer in the same place."""
+    return layer(amount) if amount else layers.Identity()
 
 
 def _path(inputs: Any, outputs: int, name: str) -> Any:

@@ -73,7 +73,7 @@ def _file_in_app(module_name: str, root: Path) -> Path | None:
     # An installed fedtab shares its root with every other package.
     if root.name in _INSTALL_FOLDERS and parts[0] not in _OWN_PACKAGES:
         return None
-    if _INSTALL_FOLDERS.intersection(parts) or parts[0] in sys.stdlib_module_names:
+    if parts[0] in sys.stdlib_module_names:
         return None
     importlib.invalidate_caches()
     folders, file = sys.path, None

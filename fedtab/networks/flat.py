@@ -67,7 +67,8 @@ class FlatModel:
             result = self._model(x, training=training)
             losses = self._model.losses if training else []
         logits, hidden = result if self.embedding_width else (result, None)
-        return logits, hidden, [scope.get_current_value(v) for v in self._buffers], losses
+        buffers = [scope.get_current_value(variable) for variable in self._buffers]
+        return tf.cast(logits, tf.float32), hidden, buffers, losses
 
 
 def flatten(values: Sequence[Any]) -> Floats:

@@ -47,7 +47,7 @@ class Learner:
         return flatten([variable.numpy() for variable in FlatModel(model).variables])
 
     def by_path(self, **values: float) -> Floats:
-        """A value for each trainable weight, by the first word of its layer's name. Biases get 0."""
+        """A value per trainable weight, by the first word of its layer's name. 0 if a bias."""
         kernels = {
             id(layer.trainable_weights[0]): values[layer.name.partition("_")[0]]
             for layer in self._keras_model.layers

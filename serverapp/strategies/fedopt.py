@@ -30,8 +30,8 @@ def _step(
     mean, size = fedavg.aggregate(state, updates), state.trainable_size
     change = mean.weights[:size] - state.weights[:size]
     zeros = np.zeros_like(change)
-    momentum = _BETA_1 * (zeros if state.momentum is None else state.momentum)
-    momentum += (1 - _BETA_1) * change
+    before = zeros if state.momentum is None else state.momentum
+    momentum = (_BETA_1 * before + (1 - _BETA_1) * change).astype(np.float32)
     squares = next_squares(zeros if state.squares is None else state.squares, change**2)
     trainable = state.weights[:size] + _RATE * momentum / (np.sqrt(squares) + _TAU)
     weights = np.concatenate([trainable, mean.weights[size:]])

@@ -164,6 +164,13 @@ def test_divergence_everywhere_is_an_error_but_at_one_site_is_not():
         after(Plan(), {"a": wild, "b": wild})
 
 
+def test_a_run_whose_loss_never_recovers_delivers_no_model():
+    high, low = {"a": update(1, 1, train_loss=500)}, {"a": update(1, 1, train_loss=0.5)}
+    assert coordinator.chosen(after(Plan(), high, low), Plan()).round == 2
+    with pytest.raises(FedtabError, match="diverged: the loss never fell"):
+        coordinator.chosen(after(Plan(), high, high), Plan())
+
+
 PAIR = floats(1, 1)
 PROTOTYPES = Prototypes(np.ones((2, 3), np.float32), np.array([5, 5]))
 SENT = Instruction(1, PAIR, moments=PAIR, correction=PAIR, prototypes=PROTOTYPES)
