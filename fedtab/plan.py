@@ -43,6 +43,8 @@ class Plan:
     """Whether sites go on from a common Adam state, or start Adam afresh in each round."""
     averaging: float = 0.0
     """The delivered model is a moving average over about this share of the rounds so far."""
+    calibrate: bool = False
+    """Whether the last trainable weight is the last class's bias, for the coordinator to move."""
     classes: int = 0
     seed: int = 0
 
@@ -79,6 +81,7 @@ def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int]) -> Plan:
         most_hidden_penalty=_most_hidden_penalty(total),
         shared_moments=tuned,
         averaging=0.2 if tuned else 0.0,
+        calibrate=tuned,
         classes=len(schema.classes),
         seed=config.seed,
     )

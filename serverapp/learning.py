@@ -11,6 +11,7 @@ from fedtab.metrics import Scores, best_threshold, mean_loss
 from fedtab.plan import Plan
 from fedtab.rounds import Chosen, Floats, Instruction, Prototypes, Update
 from fedtab.schedules import averaged, hidden_penalty
+from serverapp.calibration import calibrated
 from serverapp.faults import fault as fault
 from serverapp.strategies import STRATEGIES, scaffold
 from serverapp.strategies.state import ServerState
@@ -100,6 +101,8 @@ def observe(
     if shared and gain <= 0:
         return learning
     best = Chosen(learning.round, scored_weights(learning), best_threshold(scores))
+    if plan.calibrate:
+        best = calibrated(best, scores, bias=learning.state.trainable_size - 1)
     return replace(learning, best=best, best_losses=losses)
 
 

@@ -20,7 +20,8 @@ class FlatModel:
     """
 
     def __init__(self, model: keras.Model, embedding: bool = False) -> None:
-        self._trainable = list(model.trainable_variables)
+        # The linear path's bias comes last, where the coordinator can find it.
+        self._trainable = sorted(model.trainable_variables, key=lambda v: v.path == "linear/bias")
         self._buffers = list(model.non_trainable_variables)
         weights = {id(variable) for variable in model.non_trainable_weights}
         self._travels = [id(variable) in weights for variable in self._buffers]

@@ -53,7 +53,7 @@ class Learner:
             for layer in self._keras_model.layers
             if layer.trainable_weights
         }
-        variables = self._keras_model.trainable_weights
+        variables = self._model.variables
         each = np.array([kernels.get(id(variable), 0) for variable in variables], np.float32)
         return np.repeat(each, [math.prod(variable.shape) for variable in variables])
 
