@@ -2,14 +2,14 @@
 
     python benchmarks/gateway.py
 
-Two sites with synthetic tables, all on loopback. Each figure is the median of three runs, after one
-that pays for compiling. Needs nginx.
+Two sites with synthetic tables, all on loopback. Each figure is that of a second run, since the
+first pays for compiling. Needs nginx.
 """
 
 from contextlib import ExitStack, contextmanager
-from statistics import median
 
 import numpy as np
+import psutil
 from rig import rig, round_seconds, summary, write_sites
 
 from deploy.services.processes import free_port
@@ -36,10 +36,10 @@ def lab(here, data):
 
 
 def measure(here, connection):
-    """The seconds of a run and of its round, and the last run's folder."""
-    runs = [here.folder / f"{connection}-{index}" for index in range(4)]
+    """The seconds of the second run and of its round, and its folder."""
+    runs = [here.folder / f"{connection}-{index}" for index in range(2)]
     seconds = [here.fedtab("run", "--on", connection, "--out", r, "-c", CONFIG)[1] for r in runs]
-    return median(seconds[1:]), median(round_seconds(run)[0] for run in runs[1:]), runs[-1]
+    return seconds[-1], round_seconds(runs[-1])[0], runs[-1]
 
 
 def main():
@@ -47,8 +47,9 @@ def main():
         data = write_sites(here.folder / "data", [200, 200], 50)
         with lab(here, data):
             whole, one_round, run = measure(here, "lab")
-            nginx = [process for process in here.processes() if process.name() == "nginx"]
-            cpu = sum(sum(process.cpu_times()[:2]) for process in nginx) / 4
+            master = psutil.Process(int((here.folder / "lab/state/gateway/nginx.pid").read_text()))
+            nginx = [master, *master.children()]
+            cpu = sum(sum(process.cpu_times()[:2]) for process in nginx) / 2
             memory = max(process.memory_info().rss for process in nginx)
         with here.up(data):
             direct_whole, direct_round, direct_run = measure(here, "local-deployment")
