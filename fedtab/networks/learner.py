@@ -14,6 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from fedtab.errors import FedtabError
 from fedtab.networks.architectures import build
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel, flatten, unflatten
@@ -71,6 +72,10 @@ class Learner:
         variables = FlatModel(model).variables
         for variable, value in zip(variables, unflatten(weights, variables), strict=True):
             variable.assign(value)
+        if self._blueprint.model == "auto":  # The one network whose export has other layers.
+            x = np.random.default_rng(0).standard_normal((8, self._blueprint.width), np.float32)
+            if not np.allclose(model(x), self.predict(weights, x), rtol=0.01, atol=0.001):
+                raise FedtabError("the exported model differs from the trained one: a fedtab bug.")
         # Keras insists on its own suffix.
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
             model.save(Path(folder, "model.keras"))
