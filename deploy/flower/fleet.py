@@ -16,6 +16,9 @@ from deploy.kit import Kit
 HEARTBEAT_SECONDS = 10
 """The shortest that Flower allows. A site that is silent for twice as long is offline."""
 
+UPLOAD_SECONDS = 600
+"""For one reply. Flower's own 30 s would shut a large model out from any slow uplink."""
+
 
 def site_keys(kit: Kit) -> tuple[ec.EllipticCurvePrivateKey, ec.EllipticCurvePublicKey]:
     key = cast(ec.EllipticCurvePrivateKey, load_ssh_private_key(kit.key.read_bytes(), None))

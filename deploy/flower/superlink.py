@@ -15,12 +15,14 @@ import uvicorn
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
+from flwr.supercore.corestate import in_memory_corestate
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.superlink import main
 from flwr.superlink.servicer.control import control_handlers
 from starlette.middleware import Middleware
 
 from deploy.flower.express import Express
+from deploy.flower.fleet import UPLOAD_SECONDS
 from deploy.lab import Lab
 
 _ROUTINE = re.compile(r"Fleet\.Push|Fleet\.Get|ControlServicer\.")
@@ -43,6 +45,7 @@ def run(folder: Path, host: str, health: str) -> None:
         return app
 
     vars(main)["create_app"] = create_our_app
+    vars(in_memory_corestate)["OBJECT_PUSH_SESSION_TTL_SECONDS"] = UPLOAD_SECONDS
     vars(control_handlers)["LOG_STREAM_INTERVAL"] = 0.05
     # There is nothing to save, and a graceful exit would wait for the held polls.
     setattr(uvicorn.Server, "handle_exit", lambda *_: os._exit(0))  # noqa: B010

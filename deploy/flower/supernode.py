@@ -11,12 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import httpx
 from flwr.app import Message
 from flwr.supercore import heartbeat
 from flwr.supercore.constant import TaskType
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.object_store import ObjectStoreFactory
+from flwr.supercore.protobuf.client import ProtobufClient
 from flwr.supercore.retry import http_retry
 from flwr.supercore.run import RunNotRunningException
 from flwr.supernode import fleet_http_connection
@@ -24,7 +26,7 @@ from flwr.supernode import start_client_internal as loop
 from flwr.supernode.nodestate import NodeStateFactory
 
 from deploy.flower import forks
-from deploy.flower.fleet import HEARTBEAT_SECONDS, site_keys
+from deploy.flower.fleet import HEARTBEAT_SECONDS, UPLOAD_SECONDS, site_keys
 from deploy.kit import Kit
 from deploy.services.doorkeeper import Doorkeeper
 from fedtab import files
@@ -49,6 +51,8 @@ def run(folder: Path, data: str, health: str) -> None:
 
     vars(loop)["_pull_and_store_message"] = pull_and_answer
     vars(http_retry)["MAX_RETRY_DELAY"] = 2
+    client_defaults: Any = ProtobufClient.__init__.__kwdefaults__
+    client_defaults["timeout"] = httpx.Timeout(client_defaults["timeout"], write=UPLOAD_SECONDS)
     for module in (heartbeat, fleet_http_connection):
         vars(module)["HEARTBEAT_DEFAULT_INTERVAL"] = HEARTBEAT_SECONDS
     forks.wait_until_warm()  # So that a site that is online is ready.

@@ -33,7 +33,9 @@ RELIED_ON = [
         "superlink.servicer.control.control_handlers:_stream_logs",
         "LOG_STREAM_INTERVAL",
     ),
-    ("polls", "supercore.protobuf.translation", "request.state.protobuf_request"),
+    ("superlink", "supercore.corestate.in_memory_corestate", "OBJECT_PUSH_SESSION_TTL_SECONDS"),
+    ("supernode", "supercore.protobuf.client:ProtobufClient.__init__", "timeout=timeout"),
+    ("express", "superlink.routers.fleet.node_auth:authenticate_node", "state.protobuf_request"),
     (
         "polls",
         "server.superlink.linkstate.in_memory_linkstate",
@@ -65,6 +67,17 @@ def test_the_names_that_we_replace_are_still_in_use(ours, theirs, names):
 def test_rays_api_server_can_still_be_kept_from_starting():
     node = import_module("ray._private.node").Node
     assert "self.start_api_server(" in inspect.getsource(node.start_head_processes)
+
+
+def test_the_superlink_has_no_middleware_that_the_short_way_does_not_know():
+    from flwr.superlink.main import _get_middleware
+
+    known = (
+        "ControlSensitiveResponse BaseHTTP ControlAuthentication ControlLicense "
+        "ProtobufTranslation ControlEventLog NodeAuth FleetEventLog"
+    )
+    names = [entry.cls.__name__.removesuffix("Middleware") for entry in _get_middleware()]
+    assert names == known.split(), "compare deploy/flower/express.py with the new middleware"
 
 
 def test_our_constants_fit_flowers():
