@@ -27,7 +27,7 @@ def main(data, out):
     while flare.is_running():
         received = flare.receive()
         with Path(out, f"times-{number}").open("a") as times:
-            print(time.time(), file=times)
+            times.write(f"{time.time()}\n")
         set_flat(model, received.params["numpy_key"])
         accuracy = model.evaluate(*validation, verbose=0)[1]
         model.fit(*train, epochs=digits.EPOCHS, batch_size=digits.BATCH, verbose=0)

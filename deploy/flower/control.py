@@ -1,8 +1,10 @@
 """A SuperLink's Control routes: submitting, following and stopping runs, and listing sites."""
 
 import hashlib
+import io
 import ssl
 import threading
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -43,12 +45,17 @@ def default_flower_config() -> str:
 
 
 def build_fab(files: Mapping[str, bytes]) -> bytes:
-    from flwr.cli.build import build_fab_from_files
-
-    try:
-        return build_fab_from_files(files)[0]
-    except ValueError as error:
-        raise FedtabError(f"Flower can't bundle the app: {error}") from error
+    """What `flwr build` makes. Importing Flower's builder would take longer than ten rounds."""
+    buffer = io.BytesIO()
+    listing = [
+        f"{p},{hashlib.sha256(c).hexdigest()},{8 * len(c)}" for p, c in sorted(files.items())
+    ]
+    with zipfile.ZipFile(buffer, "w") as fab:
+        for path, content in sorted(
+            {**files, ".info/CONTENT": "\n".join(listing).encode()}.items()
+        ):
+            fab.writestr(zipfile.ZipInfo(path), content)
+    return buffer.getvalue()
 
 
 class Control:

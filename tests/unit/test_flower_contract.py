@@ -11,7 +11,10 @@ from importlib.metadata import requires, version
 import pytest
 
 import deploy.flower
+from deploy.bundle import installed_app
+from deploy.flower.control import build_fab
 from deploy.flower.fleet import HEARTBEAT_SECONDS
+from fedtab.bundle import read_folder
 from fedtab.transport import TTL_MARGIN, ErrorCode
 
 # What we replace or reach into, as: our module, Flower's code, the names that code must use.
@@ -78,6 +81,13 @@ def test_the_superlink_has_no_middleware_that_the_short_way_does_not_know():
     )
     names = [entry.cls.__name__.removesuffix("Middleware") for entry in _get_middleware()]
     assert names == known.split(), "compare deploy/flower/express.py with the new middleware"
+
+
+def test_flower_installs_the_bundle_that_we_build(tmp_path):
+    from flwr.cli.install import install_from_fab
+
+    installed = install_from_fab(build_fab(installed_app()), tmp_path, skip_prompt=True)
+    assert read_folder(installed) == installed_app()
 
 
 def test_our_constants_fit_flowers():
