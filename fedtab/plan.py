@@ -141,5 +141,6 @@ def _batch_size(rows: int) -> int:
 
 
 def _local_steps(rows: int, batch_size: int) -> int:
-    """Few enough that sites stay close to each other, and enough to be worth a round's trip."""
-    return min(256, max(16, rows // (8 * batch_size)))
+    """Few enough that sites stay close to each other, and enough to converge in the rounds."""
+    epoch = rows // batch_size
+    return min(256, max(16, min(64, epoch // 3), epoch // 8))
