@@ -57,13 +57,18 @@ class FlatModel:
     def buffer_specs(self) -> list[tf.TensorSpec]:
         return [tf.TensorSpec(v.shape, v.value.dtype) for v in self._buffers]
 
+    def cut(self, vector: Any) -> list[Any]:
+        """A tensor for each trainable variable, from a flat vector or from one number for all."""
+        if vector.shape.rank == 0:
+            return [vector] * len(self._trainable)
+        pieces = tf.split(vector, [math.prod(v.shape) for v in self._trainable])
+        return [tf.reshape(p, v.shape) for p, v in zip(pieces, self._trainable, strict=True)]
+
     def __call__(
-        self, trainable: Any, buffers: Sequence[Any], x: Any, training: bool
+        self, trainable: Sequence[Any], buffers: Sequence[Any], x: Any, training: bool
     ) -> tuple[Any, Any, list[Any], list[Any]]:
         """Return logits, embeddings (or None), the new buffers and the model's own losses."""
-        pieces = tf.split(trainable, [math.prod(v.shape) for v in self._trainable])
-        values = [tf.reshape(p, v.shape) for p, v in zip(pieces, self._trainable, strict=True)]
-        mapping = list(zip(self._trainable + self._buffers, [*values, *buffers], strict=True))
+        mapping = list(zip(self._trainable + self._buffers, [*trainable, *buffers], strict=True))
         with keras.StatelessScope(mapping, collect_losses=True) as scope:
             result = self._model(x, training=training)
             losses = self._model.losses if training else []

@@ -106,7 +106,9 @@ class Learner:
         """A plain graph: it takes any number of rows, and costs no compilation."""
 
         def forward(trainable: Any, buffers: list[Any], x: Any) -> tuple[Any, Any]:
-            logits, hidden, _, _ = self._model(trainable, buffers, x, training=False)
+            logits, hidden, _, _ = self._model(
+                self._model.cut(trainable), buffers, x, training=False
+            )
             return tf.nn.softmax(logits) if self._blueprint.outputs > 1 else logits, hidden
 
         return tf.function(forward, autograph=False).get_concrete_function(

@@ -18,8 +18,9 @@ from fedtab.networks.flat import FlatModel
 from fedtab.rounds import Floats, Prototypes
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # As in keras.optimizers.Adam.
-_CHUNK_CELLS, _CHUNK_BATCHES = 2**19, 128
+_CHUNK_CELLS, _CHUNK_BATCHES = 2**19, 512
 _PROTOTYPE_PULL = 0.1
+_VECTORS = ("trainable", "momentum", "squares", "gradient_sum")
 Batch = NDArray[np.int64]
 
 
@@ -51,6 +52,8 @@ class Fit:
 
 
 class _State(NamedTuple):
+    """Those in `_VECTORS` are flat between calls, and a tensor for each variable within one."""
+
     trainable: Any
     buffers: list[Any]
     momentum: Any
@@ -176,10 +179,17 @@ class Loop:
     ) -> Any:
         """Train on the first `count` batches of x [batches, rows, width]."""
 
+        # XLA makes slow code of cutting and joining vectors, so that is done outside the loop.
+        cut = self._model.cut
+        vectors = _VECTORS[: None if self._track_gradient else -1]
+        state = state._replace(**{name: cut(getattr(state, name)) for name in vectors})
+        settings = settings._replace(pull=cut(settings.pull), push=cut(settings.push))
+
         def advance(i: Any, state: _State) -> tuple[Any, _State]:
             return i + 1, self._step(state, settings, *(tf.gather(a, i) for a in (x, y, real)))
 
-        return tf.while_loop(lambda i, _: i < count, advance, (0, state), parallel_iterations=1)[1]
+        _, state = tf.while_loop(lambda i, _: i < count, advance, (0, state), parallel_iterations=1)
+        return state._replace(**{name: _joined(getattr(state, name)) for name in vectors})
 
     def _step(self, state: _State, settings: _Settings, x: Any, y: Any, real: Any) -> _State:
         rows = tf.reduce_sum(real)
@@ -193,19 +203,29 @@ class Loop:
                 gaps = tf.reduce_mean((hidden - tf.gather(settings.prototypes, classes)) ** 2, 1)
                 known = real * tf.gather(settings.has_prototype, classes)
                 objective += _PROTOTYPE_PULL * tf.reduce_sum(gaps * known) / rows
-        raw = tape.gradient(objective, state.trainable)
-        gradient = raw + settings.pull * state.trainable + settings.push
+        raws = tape.gradient(objective, state.trainable, unconnected_gradients="zero")
+        raws = [tf.convert_to_tensor(raw) for raw in raws]
         steps = state.steps + 1
-        momentum = state.momentum + (gradient - state.momentum) * (1 - _BETA_1)
-        squares = state.squares + (tf.square(gradient) - state.squares) * (1 - _BETA_2)
         unbias = tf.sqrt(1 - _BETA_2 ** (steps + settings.moment_steps)) / (1 - _BETA_1**steps)
-        change = momentum * (settings.learning_rate * unbias) / (tf.sqrt(squares) + _EPSILON)
+
+        def adam(weights: Any, raw: Any, momentum: Any, squares: Any, pull: Any, push: Any) -> Any:
+            gradient = raw + pull * weights + push
+            momentum += (gradient - momentum) * (1 - _BETA_1)
+            squares += (tf.square(gradient) - squares) * (1 - _BETA_2)
+            change = momentum * (settings.learning_rate * unbias) / (tf.sqrt(squares) + _EPSILON)
+            return weights - change, momentum, squares
+
+        parts = state.trainable, raws, state.momentum, state.squares, settings.pull, settings.push
+        trainable, momentum, squares = map(list, zip(*map(adam, *parts), strict=True))
+        gradient_sum = state.gradient_sum
+        if self._track_gradient:
+            gradient_sum = list(map(tf.add, gradient_sum, raws))
         return _State(
-            trainable=state.trainable - change,
+            trainable=trainable,
             buffers=buffers,
             momentum=momentum,
             squares=squares,
-            gradient_sum=state.gradient_sum + raw if self._track_gradient else state.gradient_sum,
+            gradient_sum=gradient_sum,
             loss_sum=state.loss_sum + loss * rows,
             steps=steps,
         )
@@ -215,3 +235,7 @@ class Loop:
             return tf.square(tf.reshape(logits, [-1]) - y)
         labels = tf.one_hot(tf.cast(y, tf.int32), self._outputs)
         return -tf.reduce_sum(labels * tf.nn.log_softmax(logits), axis=1)
+
+
+def _joined(parts: list[Any]) -> Any:
+    return tf.concat([tf.reshape(part, [-1]) for part in parts], 0)

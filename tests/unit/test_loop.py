@@ -15,6 +15,11 @@ from fedtab.rounds import Prototypes
 BATCH = 4
 
 
+@pytest.fixture(autouse=True)
+def short_chunks(monkeypatch):
+    monkeypatch.setattr("fedtab.networks.loop._CHUNK_BATCHES", 128)
+
+
 def table(count, outputs):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((count, 5), np.float32)

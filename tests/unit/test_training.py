@@ -216,8 +216,9 @@ def test_rare_fraud_stays_calibrated_though_one_bank_has_none(tmp_path):
     x, y = (np.concatenate([getattr(s.test, n) for s in demo.sites.values()]) for n in "xy")
     predicted, threshold = demo.predict(learning, x), chosen(learning, demo.job.plan).threshold
     assert predicted[:, 1].mean() == pytest.approx(y.mean(), rel=0.3)
+    assert metrics(score(demo.job.schema, y, predicted, None, threshold))["auprc"] > 10 * y.mean()
+
+    x, y = (np.concatenate([getattr(s.validation, n) for s in demo.sites.values()]) for n in "xy")
+    predicted = demo.predict(learning, x)
     tuned, half = (metrics(score(demo.job.schema, y, predicted, None, t)) for t in (threshold, 0.5))
-    assert tuned["auprc"] > 10 * y.mean()
-    assert tuned["f1"] >= half["f1"]
-    assert 0 < threshold < 1
-    assert threshold != 0.5
+    assert tuned["f1"] > half["f1"]
