@@ -25,11 +25,12 @@ def rows():
     for count in (100_000, 1_000_000):
         with rig() as here, here.up(write_sites(here.folder / "data", [count], 50)) as status:
             seconds, run = here.train(f"{PLAIN} num-server-rounds=3 batch-size=256")
+            last = round_seconds(run)[-1]
             (site,) = summary(run)["sites"].values()
             others = [p for p in tree(status["sites"][0]["pid"]) if p.name() != "fedtab-worker"]
             rest = sum(process.memory_full_info().uss for process in others)
         print(
-            f"{count:9,} rows: whole run {seconds:.1f} s, round {round_seconds(run)[-1]:.2f} s, "
+            f"{count:9,} rows: whole run {seconds:.1f} s, round {last:.2f} s, "
             f"worker's peak {site['peak_memory'] / 1e6:,.0f} MB, the rest {rest / 1e6:.0f} MB"
         )
 

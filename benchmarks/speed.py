@@ -72,22 +72,23 @@ def main():
     with rig() as here:
         data = here.folder / "digits"
         write_digits(data)
-        first, later = [], []
-        for _ in runs:
-            with here.up(data):
-                first.append(ours(*here.train(WORK)))
-                later.append(ours(*here.train(f"{WORK} seed=1")))
-        results = {
-            "fedtab, first run": first,
-            "fedtab, a later run": later,
-            "fedtab, cold": [ours(*here.train(WORK, data)) for _ in runs],
-        }
+        results = {}
         if "flower" in options.peers:
             results["stock Flower"] = peer("stock.py", BIN, here.folder / "stock", data, 1)
         if "flare" in options.peers:
             programs = flare_environment(here.folder / "flare-venv")
             flare = peer("flare.py", programs, here.folder / "flare", data, options.runs)
             results["NVIDIA FLARE"] = flare
+        first, later = [], []
+        for _ in runs:
+            with here.up(data):
+                first.append(ours(*here.train(WORK)))
+                later.append(ours(*here.train(f"{WORK} seed=1")))
+        results |= {
+            "fedtab, first run": first,
+            "fedtab, a later run": later,
+            "fedtab, cold": [ours(*here.train(WORK, data)) for _ in runs],
+        }
     medians = {name: [median(c) for c in zip(*rows, strict=True)] for name, rows in results.items()}
     print(f"{'':22}{'whole run':>11}{'steady round':>14}{'accuracy':>10}")
     for name, (whole, steady, accuracy) in medians.items():
