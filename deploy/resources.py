@@ -11,8 +11,8 @@ from fedtab.errors import FedtabError
 
 MB = 2**20
 # Measured as private memory. TensorFlow's code is shared, and counted once with the coordinator.
-COORDINATOR_BYTES = 900 * MB
-SITE_BYTES = 500 * MB
+COORDINATOR_BYTES = 1000 * MB
+SITE_BYTES = 600 * MB
 RAY_BYTES = 700 * MB
 _BYTES_PER_FILE_BYTE = 3
 _CGROUPS = Path("/sys/fs/cgroup")
