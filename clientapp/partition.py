@@ -10,8 +10,10 @@ from fedtab.errors import FedtabError, quote
 from fedtab.tables import key
 from fedtab.tables.table import Column, Indices, Table
 
-SHARE = 0.15
+SHARE = 0.1
 """Of the rows, for the test; then of the rest, for validation."""
+SMALL_SITE_SHARE, ENOUGH_ROWS = 0.15, 100
+"""A small site sets more of its rows aside, up to this many."""
 MOST_TEST_ROWS = 50_000
 MOST_VALIDATION_ROWS = 20_000
 _TRAIN, _VALIDATION, _TEST = range(3)
@@ -82,7 +84,8 @@ def _carve(
     rows: Indices, strata: NDArray[np.number], most: int, seed: list[int]
 ) -> tuple[Indices, Indices]:
     """Take rows at even steps through the strata, so that each gives its share to within a row."""
-    count = min(most, round(SHARE * len(rows)))
+    wanted = max(SHARE * len(rows), min(SMALL_SITE_SHARE * len(rows), ENOUGH_ROWS))
+    count = min(most, round(wanted))
     if count <= 0:
         return rows, rows[:0]
     random = np.random.default_rng(seed)

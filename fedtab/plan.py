@@ -39,6 +39,8 @@ class Plan:
     """L2, on the linear pieces: so heavy on a small table that its curves stay straight."""
     most_hidden_penalty: float = 1.0
     """A multiple of `penalty`. On a small, noisy table it switches the hidden layers off."""
+    trivial_loss: float = 1.0
+    """Of a model that knows only the classes' shares, or the standardised target's mean."""
     shared_moments: bool = False
     """Whether sites go on from a common Adam state, or start Adam afresh in each round."""
     averaging: float = 0.0
@@ -70,8 +72,8 @@ def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int]) -> Plan:
         dropout=(0.25 if schema.classes else 0.1) if auto else 0.0,
         noise=noise,
         strategy=config.strategy or "fedavg",
-        rounds=config.num_server_rounds or (100 if total < _SMALL else 150),
-        patience=20 if config.patience is None else config.patience,
+        rounds=config.num_server_rounds or 150,
+        patience=30 if config.patience is None else config.patience,
         local_epochs=config.local_epochs,
         local_steps=_local_steps(total, batch_size),
         batch_size=batch_size,
@@ -79,6 +81,7 @@ def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int]) -> Plan:
         penalty=1 / total if tuned else 0.0,
         piece_penalty=_piece_penalty(total, noise) if auto else 0.0,
         most_hidden_penalty=_most_hidden_penalty(total),
+        trivial_loss=_entropy(schema.class_counts) or 1.0,
         shared_moments=tuned,
         averaging=0.2 if tuned else 0.0,
         calibrate=tuned,
@@ -133,6 +136,11 @@ def _piece_penalty(rows: int, noise: float) -> float:
 
 def _most_hidden_penalty(rows: int) -> float:
     return min(12.0, max(2.0, 6_000 / rows))
+
+
+def _entropy(counts: tuple[int, ...]) -> float:
+    total = sum(counts)
+    return sum(count / total * math.log(total / count) for count in counts if count)
 
 
 def _batch_size(rows: int) -> int:

@@ -33,12 +33,17 @@ def test_the_split_column_is_followed(tmp_path):
 def test_rows_are_carved_by_seed_and_class_and_never_shared(tmp_path):
     frame = pd.DataFrame({"x": np.arange(2000) / 7, "Label": np.arange(2000) < 40})
     first, again, other = (Sites(tmp_path, frame, seed=seed).splits("a") for seed in (0, 0, 1))
-    assert sizes(first) == (1445, 255, 300)
-    assert first.test.y.sum() == 6
-    assert first.validation.y.sum() in (5, 6)
+    assert sizes(first) == (1620, 180, 200)
+    assert first.test.y.sum() == 4
+    assert first.validation.y.sum() in (3, 4)
     assert len({*first.train.x[:, 0], *first.validation.x[:, 0], *first.test.x[:, 0]}) == 2000
     np.testing.assert_array_equal(first.test.x, again.test.x)
     assert not np.array_equal(first.test.x, other.test.x)
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(400, (289, 51, 60)), (900, (700, 100, 100))])
+def test_a_small_site_sets_a_larger_share_aside(tmp_path, rows, expected):
+    assert sizes(Sites(tmp_path, patients(rows)).splits("a")) == expected
 
 
 def test_a_row_is_encoded_as_the_schema_says(tmp_path):

@@ -11,6 +11,7 @@ from fedtab.errors import FedtabError
 from fedtab.metrics import Scores, merge
 from fedtab.plan import Plan
 from fedtab.rounds import Instruction, Prototypes, Update
+from fedtab.schedules import hidden_penalty
 from serverapp import learning as coordinator
 from serverapp.strategies import STRATEGIES
 
@@ -199,3 +200,13 @@ SOUND = Update(None, PAIR, 10, 0.5, PAIR, PAIR, PROTOTYPES)
 def test_a_faulty_update_is_named(change, reason):
     assert coordinator.fault(SOUND, SENT, most_rows=10) is None
     assert reason in coordinator.fault(replace(SOUND, **change), SENT, most_rows=10)
+
+
+@pytest.mark.parametrize(
+    ("loss", "trivial_loss", "expected"),
+    [(0.2, 0.7, 7), (0.6, 0.7, 12), (0.02, 0.056, 1), (0.015, 1, 0.1), (0, 1, 0.05)],
+    ids=["noisy", "capped", "rare class", "clean", "all explained"],
+)
+def test_the_hidden_penalty_follows_what_is_unexplained(loss, trivial_loss, expected):
+    plan = Plan(most_hidden_penalty=12, trivial_loss=trivial_loss)
+    assert hidden_penalty(plan, 10, loss) == pytest.approx(expected)
