@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fedtab.encoding import check_columns, inputs
 from fedtab.errors import FedtabError, UsageError, quote
 from fedtab.metrics import decide
+from fedtab.networks import QUIET
 from fedtab.schema import Schema, read_schema
 from fedtab.tables.frames import from_frame
 
@@ -83,7 +84,8 @@ class Model:
     @cached_property
     def _network(self) -> Any:
         """Loaded late, so that a fault in the rows is reported before TensorFlow's slow import."""
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+        for name, value in QUIET.items():
+            os.environ.setdefault(name, value)
         import keras
 
         try:

@@ -54,7 +54,7 @@ class Run:
         plan = make_plan(config, schema, rows)
         say(f"Sites: {quote_some(rows, 8)}, with {sum(rows.values()):,} training rows")
         for note in notes:
-            say(note)
+            say(note[0].upper() + note[1:])
         record.job = Job(config.table, schema, plan)
         weights = self._learner.initial_weights(config.seed)
         record.learning = learning.start(plan, weights, self._learner.trainable_size)

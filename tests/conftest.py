@@ -2,7 +2,9 @@ import os
 
 from hypothesis import settings
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+from fedtab.networks import QUIET
+
+os.environ.update(QUIET)
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 

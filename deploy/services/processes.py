@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from fedtab import files
+from fedtab.networks import QUIET
 
 LOCK, LOG, PIDS = "supervisor.lock", "service.log", "pids.json"
 _SERVICES = "deploy.services"
@@ -21,7 +22,7 @@ _SERVICES = "deploy.services"
 def environment() -> dict[str, str]:
     """For every process that we start: nothing calls out, and loopback bypasses any proxy."""
     no_proxy = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
-    quiet = {"TF_CPP_MIN_LOG_LEVEL": "2", "OPENBLAS_NUM_THREADS": "1"}
+    quiet = {**QUIET, "OPENBLAS_NUM_THREADS": "1"}
     fixed = {
         "FLWR_TELEMETRY_ENABLED": "0",
         "FLWR_DISABLE_UPDATE_CHECK": "1",

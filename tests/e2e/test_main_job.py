@@ -32,7 +32,9 @@ def test_the_demo_learns_digits_and_predicts(checkout):
     assert not (checkout.folder / ".flwr" / "config.toml").exists()
 
     val = checkout.folder / "data" / "digits" / "server_data" / "val.csv"
-    predicted = pd.read_csv(io.StringIO(checkout.run("fedtab", "predict", run, val).stdout))
+    printed = checkout.run("fedtab", "predict", run, val)
+    assert not printed.stderr
+    predicted = pd.read_csv(io.StringIO(printed.stdout))
     assert (predicted.prediction == pd.read_csv(val).Label).mean() >= 0.95
 
     page = (run / "report.html").read_text()
