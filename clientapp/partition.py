@@ -105,4 +105,10 @@ def _marks(split: Column, table: Table) -> Indices:
             f'{table.lines[unknown.argmax()]}. Correct them, or set ignore-columns="Split" '
             "to split by seed."
         )
-    return np.array([*_SPLITS.values(), -1])[found]
+    marks: Indices = np.array([*_SPLITS.values(), -1])[found]
+    if not (marks == _TRAIN).any():
+        raise FedtabError(
+            f"column {quote(split.name)} says train in no row. Mark the training rows, "
+            'or set ignore-columns="Split" to split by seed.'
+        )
+    return marks

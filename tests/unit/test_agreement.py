@@ -207,7 +207,7 @@ def test_a_tiny_site_does_not_change_a_columns_kind(tmp_path, usual, tiny, kind)
         ({}, {}, {"ignore_columns": ("x",)}, "no column is left"),
         ({}, {}, {"label": "y"}, 'no column "y"'),
         ({}, {"Label": [""]}, {}, "empty in every row"),
-        ({}, {"Split": ["test"]}, {}, "no training rows"),
+        ({}, {"Split": ["test"]}, {}, "says train in no row"),
         ({}, {"Split": ["train", "fold 2"]}, {}, "train, val or test.*line 3"),
     ],
 )
