@@ -20,7 +20,6 @@ from fedtab.rounds import Floats, Prototypes
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # As in keras.optimizers.Adam.
 _CHUNK_CELLS, _CHUNK_BATCHES = 2**19, 512
 _PROTOTYPE_PULL = 0.1
-_VECTORS = ("trainable", "momentum", "squares", "gradient_sum")
 Batch = NDArray[np.int64]
 
 
@@ -52,7 +51,7 @@ class Fit:
 
 
 class _State(NamedTuple):
-    """Those in `_VECTORS` are flat between calls, and a tensor for each variable within one."""
+    """The vectors are flat between calls, and a tensor for each variable within one."""
 
     trainable: Any
     buffers: list[Any]
@@ -181,7 +180,9 @@ class Loop:
 
         # XLA makes slow code of cutting and joining vectors, so that is done outside the loop.
         cut = self._model.cut
-        vectors = _VECTORS[: None if self._track_gradient else -1]
+        vectors = ["trainable", "momentum", "squares"]
+        if self._track_gradient:
+            vectors.append("gradient_sum")
         state = state._replace(**{name: cut(getattr(state, name)) for name in vectors})
         settings = settings._replace(pull=cut(settings.pull), push=cut(settings.push))
 
