@@ -222,3 +222,5 @@ def test_rare_fraud_stays_calibrated_though_one_bank_has_none(tmp_path):
     predicted = demo.predict(learning, x)
     tuned, half = (metrics(score(demo.job.schema, y, predicted, None, t)) for t in (threshold, 0.5))
     assert tuned["f1"] > half["f1"]
+    assert 0 < threshold < 1
+    assert threshold != 0.5
