@@ -1,26 +1,36 @@
 PYTHON ?= python3
+# Not from the environment, where the name may mean a folder that isn't ours to fill.
+VENV := .venv
+PIP := $(VENV)/bin/python -m pip --disable-pip-version-check
 UV_PIN := $(shell grep '^uv==' requirements/dev.txt | cut -d' ' -f1)
 
 .PHONY: demo test install lock
 
 demo: install
-	.venv/bin/fedtab demo
+	$(VENV)/bin/fedtab demo
 
 test: install
-	.venv/bin/tox
+	$(VENV)/bin/tox
 
-install: .venv/.installed
+install: $(VENV)/.installed
 
-.venv/.installed: pyproject.toml requirements/dev.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-		"fedtab needs Python 3.11 or later: make PYTHON=python3.11 $(MAKECMDGOALS)")'
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --disable-pip-version-check $(UV_PIN)
-	.venv/bin/uv pip install --quiet --python .venv --compile-bytecode -r requirements/dev.txt -e .
+# uv takes half the time, but knows nothing of the mirror, proxy or CA that pip is set to use.
+$(VENV)/.installed: pyproject.toml requirements/dev.txt
+	@$(PYTHON) -c 'import sys; v = sys.version_info[:2]; sys.exit(not (3, 11) <= v <= (3, 14) and \
+		"fedtab needs Python 3.11 to 3.14, not %d.%d: make PYTHON=python3.14 $(MAKECMDGOALS)" % v)'
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	@echo Installing the libraries, which takes a minute or two
+	@if $(PIP) config list | grep -qE '^[^=]*(index|links|proxy|cert|trusted)'; then \
+		$(PIP) install --quiet --no-deps --no-compile -r requirements/dev.txt -e . && \
+		{ $(VENV)/bin/python -W ignore -m compileall -qq -j0 $(VENV)/lib || true; }; \
+	else \
+		$(PIP) install --quiet $(UV_PIN) && $(VENV)/bin/uv pip install --quiet --python $(VENV) \
+			--compile-bytecode -r requirements/dev.txt -e .; \
+	fi
 	touch $@
 
 # Pin again after a change to the dependencies in pyproject.toml.
-COMPILE := .venv/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+COMPILE := $(VENV)/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command 'make lock'
 lock:
 	$(COMPILE) -o requirements/runtime.txt

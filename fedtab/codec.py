@@ -142,7 +142,10 @@ def _convert_fields(value: Any, kind: Any, key: str, leaf: _Leaf, reading: bool)
 
 @cache
 def _split(hint: Any) -> tuple[Any, tuple[Any, ...]]:
-    return get_origin(hint) or hint, get_args(hint)
+    origin = get_origin(hint) or hint
+    if hasattr(origin, "__value__"):  # A `type` statement, which NDArray is from NumPy 2.5 on.
+        return _split(origin.__value__)
+    return origin, get_args(hint)
 
 
 @cache
