@@ -14,13 +14,13 @@ from flwr.supercore.dependencies.task import authenticate_task
 from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from flwr.supercore.servicer.runtime import runtime_handlers as core
-from flwr.superlink.routers.fleet.node_auth import authenticate_node
 from flwr.superlink.servicer.fleet import fleet_handlers as fleet
 from flwr.superlink.servicer.runtime import runtime_handlers as runtime
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from deploy.flower import admission
 from deploy.flower.polls import Polls
 
 _FLEET: dict[str, Callable[[Any, Any], Any]] = {
@@ -52,23 +52,30 @@ class Express:
         self._app = app
         self._state = state
         self._polls = Polls(state)
+        admission.judge_signatures_at_arrival()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"] if scope.get("method") == "POST" else ""
+        key = None
+        if scope.get("path", "").startswith("/v1/fleet/"):
+            key = admission.admitted_key(Request(scope), self._state)
+            if key is None:
+                await admission.REFUSAL(scope, receive, send)
+                return
         if path == "/v1/runtime/acquire-task":
             await self._polls.wait_for_task()
         if path in _FLEET or path in _RUNTIME:
             with suppress(ClientDisconnect):
-                await self._serve(Request(scope, receive), send)
+                await self._serve(Request(scope, receive), key, send)
         else:
             await self._app(scope, receive, send)
         if path.endswith(_NEWS):
             self._polls.wake()
 
-    async def _serve(self, request: Request, send: Send) -> None:
+    async def _serve(self, request: Request, key: bytes | None, send: Send) -> None:
         body = await request.body()
         try:
-            answer = await self._answer(request, body)
+            answer = await self._answer(request, key, body)
         except Exception:
             unread: list[Message] = [{"type": "http.request", "body": body}]
 
@@ -80,12 +87,12 @@ class Express:
             response = Response(answer.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
             await response(request.scope, request.receive, send)
 
-    async def _answer(self, request: Request, body: bytes) -> Any:
+    async def _answer(self, request: Request, key: bytes | None, body: bytes) -> Any:
         path = request.scope["path"]
         asked: Any = PROTOBUF_REQUEST_TYPES["POST", path].FromString(body)
         if path in _FLEET:
-            request.state.protobuf_request = asked
-            authenticate_node(request)
+            if self._state.get_node_id_by_public_key(key) != asked.node.node_id:
+                raise PermissionError("the body names another node, or the key was just revoked")
             if path.endswith("/pull-messages"):
                 await self._polls.wait_for_message(asked.node.node_id)
             return _FLEET[path](asked, self._state)
