@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedtab.errors import FedtabError
-from fedtab.tables import MOST_CELL_LENGTH, MOST_ROWS, key
+from fedtab.tables import MOST_CELL_LENGTH, key
 from fedtab.tables.columns import Plain, Written, interpret
 from fedtab.tables.header import Header, Row
+from fedtab.tables.limits import check_shape
 from fedtab.tables.numerals import EITHER_WAY, MISSING, among, as_floats
 from fedtab.tables.table import EXACT, Indices, Mask, Table, matches, release_memory
 
@@ -33,20 +34,26 @@ class Batch:
         return Batch([column.filter(~rows) for column in self.columns], self.lines[~rows])
 
 
-def batched(rows: Iterable[tuple[int, Row]], width: int) -> Iterator[Batch]:
-    """Turn rows of one width, each with its line, into batches."""
+def grouped(rows: Iterable[tuple[int, Row]], width: int) -> Iterator[tuple[Indices, Sequence[Row]]]:
+    """A batch's worth of rows at a time, with their lines."""
     remaining = iter(rows)
     while some := list(islice(remaining, max(1, _BATCH_CELLS // width))):
         lines, cells = zip(*some, strict=True)
+        yield np.array(lines), cells
+
+
+def batched(rows: Iterable[tuple[int, Row]], width: int) -> Iterator[Batch]:
+    """Turn rows of one width, each with its line, into batches."""
+    for lines, cells in grouped(rows, width):
         columns = [pa.array(column, pa.string()) for column in zip(*cells, strict=True)]
-        yield Batch(columns, np.array(lines))
+        yield Batch(columns, lines)
 
 
 def gather(
     header: Header, batches: Callable[[], Iterable[Batch]], most_rows: int, delimiter: str = ","
 ) -> Table:
     """Build a table. Empty rows are no rows, and rows that repeat the header are counted."""
-    check_rows(most_rows)
+    check_shape(most_rows, len(header.names))
     gatherers = [_Gatherer(most_rows) for _ in header.names]
     lines, repeats = [np.zeros(0, np.int32)], 0
     for batch in batches():
@@ -66,11 +73,6 @@ def gather(
     left_out = {"repeats the header": repeats, "holds units": int(header.has_units)}
     remarks = ("The lines above the header are skipped.",) * bool(header.index)
     return Table(columns, all_lines, {why: n for why, n in left_out.items() if n}, (), remarks)
-
-
-def check_rows(rows: int) -> None:
-    if rows > MOST_ROWS:
-        raise FedtabError(f"the table has more than {MOST_ROWS:,} rows, the limit. Use a sample.")
 
 
 def too_long(line: int) -> FedtabError:

@@ -18,9 +18,10 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from fedtab.errors import FedtabError
-from fedtab.tables import MOST_BYTES, charset
-from fedtab.tables.batches import Batch, batched, check_rows, gather, too_long
+from fedtab.tables import charset
+from fedtab.tables.batches import Batch, batched, gather, too_long
 from fedtab.tables.header import SAMPLE_ROWS, Header, Row, find_header, is_comment
+from fedtab.tables.limits import check_bytes, check_rows
 from fedtab.tables.table import Table
 
 _DELIMITERS = "\t;,|"
@@ -107,16 +108,11 @@ def _surveyed(file: _File) -> _File:
                 raise too_long(lines + 1)
             lines, size = lines + ends, size + len(block)
             check_rows(lines - SAMPLE_ROWS)
-            if size > MOST_BYTES:
-                raise too_large()
+            check_bytes(size)
             if not padded and '"' in block:
                 padded = any(f'{before} "' in last + block for before in f"{_DELIMITERS} \n")
             last = block[-2:]
     return replace(file, lines=lines + (not last.endswith("\n")), has_padded_quotes=padded)
-
-
-def too_large() -> FedtabError:
-    return FedtabError(f"the file holds more than {MOST_BYTES >> 30} GB, the limit. Use a sample.")
 
 
 def _delimiter(lines: Sequence[str]) -> str:

@@ -1,8 +1,9 @@
 """Tables whose columns have types: Parquet files and pandas frames."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, time
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -11,29 +12,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from fedtab.errors import FedtabError
-from fedtab.tables.batches import check_rows
+from fedtab.tables import MOST_ROWS
 from fedtab.tables.columns import Plain, Written, interpret
 from fedtab.tables.header import Header
+from fedtab.tables.limits import check_bytes, check_shape
 from fedtab.tables.numerals import EITHER_WAY, among, as_floats, bounded
 from fedtab.tables.table import EXACT, Column, Indices, Table, matches
 
-MOST_CELLS = 2**31
+_BATCH_ROWS = 1024
 _EITHER_WAY = re.compile(EITHER_WAY)
 
 
 def read_parquet(path: Path) -> Table:
     with parquet.ParquetFile(path) as file:
         rows = file.metadata.num_rows
-        check_rows(rows)
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         header = Header(tuple(names))
-        if rows * len(names) > MOST_CELLS:
-            raise FedtabError(f"the table has more than {MOST_CELLS:,} cells, the limit.")
+        check_shape(rows, len(names))
+        for unpacked in accumulate(_unpacked_sizes(file)):
+            check_bytes(unpacked)
         # One column at a time, to save memory. A repeated name brings all its columns.
         places = [names[:place].count(name) for place, name in enumerate(names)]
         columns = (file.read([n]).column(p) for n, p in zip(names, places, strict=True))
         return _table(header, columns, np.arange(1, rows + 1))
+
+
+def _unpacked_sizes(file: parquet.ParquetFile) -> Iterator[int]:
+    """Of the texts, a few rows at a time. The file's own figures count a repeated text once."""
+    for field in file.schema_arrow:
+        if pa.types.is_primitive(field.type):
+            continue
+        # Each batch of codes would bring a copy of its dictionary.
+        rows = MOST_ROWS if pa.types.is_dictionary(field.type) else _BATCH_ROWS
+        for batch in file.iter_batches(rows, columns=[field.name], use_threads=False):
+            for start in range(0, len(batch), _BATCH_ROWS):
+                yield _decoded(batch.column(0).slice(start, _BATCH_ROWS)).nbytes
 
 
 def from_frame(frame: pd.DataFrame) -> Table:
@@ -74,9 +87,12 @@ def _to_arrow(series: "pd.Series[float]") -> pa.ChunkedArray:
     return pa.chunked_array([[cell_text(cell) for cell in series]], pa.large_string())
 
 
+def _decoded(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
+
+
 def _source(cells: pa.ChunkedArray) -> Plain | Written:
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
+    cells = _decoded(cells)
     if pa.types.is_float32(cells.type) or pa.types.is_decimal(cells.type):
         # By way of text, so that 0.1 is the number that a CSV file of this table would give.
         return Plain(as_floats(cells.cast(pa.string())))

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from fedtab.errors import FedtabError
-from fedtab.tables import MOST_BYTES, UNNAMED
-from fedtab.tables.delimited import read_delimited, too_large
+from fedtab.tables import UNNAMED
+from fedtab.tables.delimited import read_delimited
+from fedtab.tables.limits import WAY_OUT, check_bytes
 from fedtab.tables.table import Table, release_memory
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|average|mean):?")
@@ -20,16 +21,17 @@ def read(path: Path, expected: Sequence[str] = ("Label",)) -> Table:
     try:
         if path.exists() and not path.is_file():
             raise FedtabError("that is not a regular file. Give a table's path.")
-        if path.stat().st_size > MOST_BYTES:
-            raise too_large()
+        check_bytes(path.stat().st_size)
         with path.open("rb") as stream:
             start = stream.read(4)
     except OSError as error:
         raise FedtabError(f"can't open the file: {error.strerror}.") from None
     try:
         return _without_totals(_without_margins(_read(path, start, expected)))
-    except (FedtabError, MemoryError):
+    except FedtabError:
         raise
+    except MemoryError:
+        raise FedtabError(f"the table doesn't fit in the available memory. {WAY_OUT}") from None
     except Exception as error:
         # Parsers fail in many ways on a damaged file, and their messages may quote it.
         raise FedtabError(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fedtab import read_table
 from fedtab.errors import FedtabError
-from fedtab.tables import batches, delimited
+from fedtab.tables import delimited, limits
 from fedtab.tables.reading import read
 from tests.tables import STYLES, patients, save
 
@@ -128,11 +128,11 @@ def test_refusals_name_the_cause(saved, content, message):
 
 def test_size_limits_hold_for_what_a_file_unpacks_to(saved, monkeypatch):
     path = saved(gzip.compress(b"a,b\n" + b"1,2\n" * 1000))
-    monkeypatch.setattr(batches, "MOST_ROWS", 500)
+    monkeypatch.setattr(limits, "MOST_ROWS", 500)
     with pytest.raises(FedtabError, match="more than 500 rows"):
         read(path)
     monkeypatch.undo()
-    monkeypatch.setattr(delimited, "MOST_BYTES", 1000)
+    monkeypatch.setattr(limits, "MOST_BYTES", 1000)
     with pytest.raises(FedtabError, match="GB, the limit"):
         read(path)
 
