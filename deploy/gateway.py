@@ -3,8 +3,11 @@
 `python -m deploy.gateway LAB` runs it under the coordinator's supervisor.
 """
 
+import grp
 import json
 import os
+import pwd
+import re
 import shutil
 import signal
 import socket
@@ -21,11 +24,14 @@ from deploy.bundle import installed_app
 from deploy.lab import Lab
 from fedtab import __version__, files
 from fedtab.bundle import code_digest
-from fedtab.errors import FedtabError
+from fedtab.errors import FedtabError, quote
+
+_OLDEST_NGINX = (1, 15, 3)  # The first with `keepalive_timeout` in an upstream.
 
 # Paths are relative to LAB/state/gateway, so nothing that a user named is ever in this text.
 _CONFIG = """\
 daemon off;
+{user}
 pid nginx.pid;
 error_log stderr;
 worker_rlimit_nofile 8192;
@@ -126,6 +132,26 @@ def nginx() -> str:
     )
 
 
+def require_nginx() -> None:
+    """Name an nginx that can't be the gateway, which would otherwise only be restarted for ever."""
+    path = nginx()
+    try:
+        about = subprocess.run([path, "-V"], capture_output=True, text=True, timeout=30).stderr
+    except subprocess.TimeoutExpired:
+        about = ""
+    found = re.search(r"/(\d+)\.(\d+)\.(\d+)", about)
+    if found and tuple(map(int, found.groups())) < _OLDEST_NGINX:
+        fault = f"is version {found[0][1:]}"
+    elif "--with-http_ssl_module" not in about or re.search(r"OpenSSL (0\.|1\.0|1\.1\.0)", about):
+        fault = "lacks TLS 1.3"
+    else:
+        return
+    raise FedtabError(
+        f"the gateway needs nginx {'.'.join(map(str, _OLDEST_NGINX))} or later with TLS 1.3, but "
+        f"{quote(path)} {fault}. Put a newer one on the PATH, or add --compose."
+    )
+
+
 def require_free(listen: Address) -> None:
     try:
         family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
@@ -150,6 +176,7 @@ def configuration(superlink_port: int, listen: Address, door: HostDoor | None = 
         "time": "$msec",
     }
     return _CONFIG.format(
+        user=_user_directive(),
         port=superlink_port,
         listen=" ".join(f"listen {address} ssl;" for address in addresses),
         about=json.dumps(about),
@@ -158,7 +185,7 @@ def configuration(superlink_port: int, listen: Address, door: HostDoor | None = 
 
 
 def run(lab: Lab) -> int:
-    """Keep nginx company: reload it after a renewal, and end it if the supervisor is killed."""
+    """Run nginx. Reload it after a renewal, and end it if the supervisor is killed."""
     launch = lab.launch()
     if launch.compose:
         config = configuration(launch.port, Address("", GATEWAY_PORT), _host_door())
@@ -195,6 +222,13 @@ def _host_door() -> HostDoor:
         probe.connect((router, 1))  # Sends nothing, but picks the interface.
         own_address = probe.getsockname()[0]
     return HostDoor(own_address, "all" if os.environ.get("FEDTAB_IN_VM") else router)
+
+
+def _user_directive() -> str:
+    """Root's workers run as nobody. Left to itself, nginx may name a group that doesn't exist."""
+    if os.geteuid():
+        return ""
+    return f"user nobody {grp.getgrgid(pwd.getpwnam('nobody').pw_gid).gr_name};"
 
 
 def _has_ipv6() -> bool:
