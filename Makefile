@@ -20,7 +20,7 @@ $(VENV)/.installed: pyproject.toml requirements/dev.txt
 		"fedtab needs Python 3.11 to 3.14, not %d.%d: make PYTHON=python3.14 $(MAKECMDGOALS)" % v)'
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	@echo Installing the libraries, which takes a minute or two
-	@if $(PIP) config list | grep -qE '^[^=]*(index|links|proxy|cert|trusted)'; then \
+	@if $(PIP) config list | grep -E '^[^=]*(index|links|proxy|cert|trusted)' >/dev/null; then \
 		$(PIP) install --quiet --no-deps --no-compile -r requirements/dev.txt -e . && \
 		{ $(VENV)/bin/python -W ignore -m compileall -qq -j0 $(VENV)/lib || true; }; \
 	else \

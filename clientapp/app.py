@@ -5,6 +5,7 @@ for every message.
 """
 
 import json
+import os
 import resource
 import sys
 import time
@@ -22,11 +23,13 @@ from fedtab import files
 from fedtab.assessment import Assessment
 from fedtab.errors import FedtabError
 from fedtab.messages import Describe, Finish, Greeting, Receipt, Train, pack, unpack
+from fedtab.networks import isolate_keras
 from fedtab.rounds import Update
 from fedtab.schema import write_schema
 from fedtab.transport import TTL_MARGIN, ErrorCode
 
 T = TypeVar("T")
+isolate_keras(os.environ)  # For a stock SuperNode's process.
 app = ClientApp()
 
 

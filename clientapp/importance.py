@@ -14,7 +14,7 @@ _FEWEST_ROWS, _MOST_ROWS = 50, 2000
 _MOST_PREDICTIONS = 30_000
 _MOST_PRODUCTS = 3e9  # Rows predicted, times the model's weights.
 _CHEAP_PREDICTIONS, _MOST_SHUFFLES = 5000, 5
-_CELLS_AT_ONCE = 4_000_000
+_CELLS_AT_ONCE, _MOST_CELLS = 4_000_000, 2**25
 
 
 def importance(
@@ -34,18 +34,16 @@ def importance(
     budget = int(min(_MOST_PREDICTIONS, _MOST_PRODUCTS / weight_count))
     wanted = np.clip(budget // min(len(columns), _MOST_COLUMNS), _FEWEST_ROWS, _MOST_ROWS)
     if len(columns) > _MOST_COLUMNS:
-        some = rng.permutation(len(rows.y))[:_MOST_ROWS]
-        columns = _likeliest(schema, rows.x[some], predicted[some])
+        some = rng.permutation(len(rows.y))[: min(_MOST_ROWS, _MOST_CELLS // schema.width)]
+        columns = _likeliest(schema, np.asarray(rows.x[some]), predicted[some])
     chosen, weights = _sample(rows.y, schema.task == "binary", int(wanted), rng)
     shuffles = int(np.clip(_CHEAP_PREDICTIONS // (len(chosen) * len(columns)), 1, _MOST_SHUFFLES))
     # A row's donor is a few places on in a random order, so no row is given its own value back.
     steps = 1 + np.arange(min(shuffles, max(1, len(chosen) - 1)))
     order = rng.permutation(len(rows.y))
-    donors = rows.x[
-        np.concatenate([order[(np.argsort(order)[chosen] + s) % len(order)] for s in steps])
-    ]
+    givers = np.concatenate([order[(np.argsort(order)[chosen] + s) % len(order)] for s in steps])
     chosen, weights = np.tile(chosen, len(steps)), np.tile(weights, len(steps))
-    x, y = rows.x[chosen], rows.y[chosen]
+    x, donors, y = np.asarray(rows.x[chosen]), np.asarray(rows.x[givers]), rows.y[chosen]
     before = row_losses(y, predicted[chosen])
 
     rises: dict[str, float] = {}

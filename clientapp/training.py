@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 PROXIMAL_PULL = 0.01
 """FedProx's mu (Li et al., 2020)."""
-_EMBEDDED_ROWS = 2048
-"""A prototype is the mean over at most this many rows of its class."""
 
 
 def train(job: Job, instruction: Instruction, splits: Splits, site: str, policy: Policy) -> Update:
@@ -113,12 +111,12 @@ def _prototypes(
     policy: Policy,
     rng: np.random.Generator,
 ) -> Prototypes:
-    """The mean embedding and count of each class that has enough rows to be disclosed."""
+    """For each class with enough rows to be disclosed, its count and a sample's mean embedding."""
     counts = np.bincount(rows.y.astype(np.int64), minlength=classes)
     counts[counts < policy.min_count] = 0
     means = np.zeros((classes, learner.embed(weights, rows.x[:0]).shape[1]), np.float32)
     for label in np.flatnonzero(counts):
         members = rng.permutation(np.flatnonzero(rows.y == label))
-        sample = members[: max(_EMBEDDED_ROWS, policy.min_count)]
+        sample = members[: max(learner.most_rows, policy.min_count)]
         means[label] = learner.embed(weights, rows.x[sample]).mean(axis=0)
     return Prototypes(means, counts)

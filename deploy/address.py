@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from fedtab.errors import UsageError, quote
 
 GATEWAY_PORT = 9092
-PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 

@@ -41,6 +41,12 @@ def up(lab: Lab, launch: Launch) -> Connection:
     return connection
 
 
+def revive(lab: Lab) -> None:
+    """Start those containers of a running deployment that are stopped or gone, and wait for all."""
+    _up(lab, "--no-recreate")
+    local.wait_until_online(connection_to(lab, LOCAL), lab.sites(), lambda s: log_tail(lab, s))
+
+
 def down(where: Lab | Kit) -> None:
     """Remove the containers and their networks, whatever has become of the files."""
     if containers := _find("container", where):
@@ -96,8 +102,8 @@ def start_site(kit: Kit, table: Path) -> None:
 
 
 def _hosts_entries(kit: Kit) -> list[str]:
-    """The coordinator's NAME:IP, if it is in /etc/hosts, which containers don't inherit."""
-    name = parse_address(kit.settings().coordinator).host
+    """The proxy's or coordinator's NAME:IP, if in /etc/hosts, which containers don't inherit."""
+    name = kit.proxy().host or parse_address(kit.settings().coordinator).host
     with suppress(OSError, ValueError):
         lines = [line.partition("#")[0].lower().split() for line in _HOSTS.read_text().splitlines()]
         addresses = [ipaddress.ip_address(line[0]) for line in lines if name in line[1:]]
@@ -106,10 +112,14 @@ def _hosts_entries(kit: Kit) -> list[str]:
 
 
 def _start(where: Lab | Kit, text: str) -> None:
+    files.write(where.folder / compose_file.NAME, text)
+    _up(where, "--force-recreate")
+
+
+def _up(where: Lab | Kit, option: str) -> None:
     path = where.folder / compose_file.NAME
-    files.write(path, text)
     command = [*docker.compose(), "--project-name", _project(where), "--file", path]
-    docker.call([*command, "up", "--detach", "--force-recreate"], "start the containers")
+    docker.call([*command, "up", "--detach", option], "start the containers")
 
 
 def _project(where: Lab | Kit) -> str:

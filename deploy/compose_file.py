@@ -12,7 +12,8 @@ from typing import Any
 
 import yaml
 
-from deploy.address import GATEWAY_PORT, PROXY_VARIABLES, parse_listen
+from deploy import proxy
+from deploy.address import GATEWAY_PORT, parse_listen
 from deploy.kit import Kit
 from deploy.lab import Lab, Launch
 
@@ -58,12 +59,14 @@ def for_coordinator(
 
 
 def for_site(kit: Kit, table: Path, runtime: Runtime, extra_hosts: list[str]) -> str:
-    return _lone_site(_site(kit, table, runtime), extra_hosts)
+    """Its proxy is in the kit, so that no password shows in the container's environment."""
+    hosts = {"extra_hosts": extra_hosts} if extra_hosts else {}
+    return _lone_site(_site(kit, table, runtime), hosts)
 
 
 def for_kit() -> str:
     """A site's file, with the variables left in that only its operator knows."""
-    return _lone_site({"KIT": "."}, [])
+    return _lone_site({"KIT": "."}, {"environment": list(proxy.VARIABLES)})  # Passed on if set.
 
 
 def service_of(site: str) -> str:
@@ -73,13 +76,10 @@ def service_of(site: str) -> str:
     return "-".join(filter(None, ["site", plain, suffix]))
 
 
-def _lone_site(values: Mapping[str, object], extra_hosts: list[str]) -> str:
+def _lone_site(values: Mapping[str, object], more: Mapping[str, object]) -> str:
     site = _filled(_template()["services"]["site"], values)
     del site["networks"], site["depends_on"]
-    site["environment"] = list(PROXY_VARIABLES)  # Without values, so passed on if they are set.
-    if extra_hosts:
-        site["extra_hosts"] = extra_hosts
-    return _text({"services": {"site": site}})
+    return _text({"services": {"site": site | more}})
 
 
 def _site(kit: Kit, table: Path, runtime: Runtime) -> dict[str, object]:

@@ -20,6 +20,8 @@ class Connection:
     address: str
     ca_certificate: Path | None
     insecure: bool = False
+    temporary: bool = False
+    """Its deployment ends with the command that started it."""
 
     @property
     def lab(self) -> Lab | None:

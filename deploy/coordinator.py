@@ -13,14 +13,13 @@ from deploy.lab import Lab, Launch
 from deploy.local import wait_until_online
 from deploy.membership import connection_name
 from deploy.services import processes
-from fedtab import files
 from fedtab.errors import FedtabError, UsageError, quote
 
 _SECONDS = 30
 
 
 def is_running(lab: Lab) -> bool:
-    return files.is_locked(lab.state / processes.LOCK)
+    return processes.is_running(lab.state)
 
 
 def launch_for(lab: Lab, runs: Path | None, server_data: Path | None, in_compose: bool) -> Launch:
@@ -51,7 +50,7 @@ def prepare(lab: Lab, launch: Launch) -> Connection:
     if launch.compose:
         docker.compose()
     else:
-        gateway.nginx()
+        gateway.require_nginx()
         gateway.require_free(parse_listen(launch.gateway))
     try:
         gateway.require_free(Address("127.0.0.1", launch.port))

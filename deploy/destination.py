@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from serverapp.record import Record
 
 Show = Callable[[str], None]
+_STOPPED = "the run was stopped before its end."
 
 
 @dataclass
@@ -25,7 +26,8 @@ class Destination:
     folder: Path | None
     """Unless the user chose it, this is known once the coordinator has named it."""
     resumed: Path | None = None
-    _model: str = "auto"
+    _before: "Record | None" = None
+    """Of the run that is resumed."""
 
     @staticmethod
     def of(values: dict[str, Value], out: Path | None, resume: Path | None) -> "Destination":
@@ -41,17 +43,17 @@ class Destination:
         from serverapp.resuming import resumed_config
 
         record = _record_in(resume)
-        config = resumed_config(record.config, values, bool(record.rounds))
-        return Destination(out or resume, resume, config.model)
+        resumed_config(record.config, values, bool(record.rounds))
+        return Destination(out or resume, resume, record)
 
     def model(self, values: Mapping[str, Value]) -> str:
-        return str(values.get("model", self._model))
+        return str(values.get("model", self._before.config.model if self._before else "auto"))
 
     @contextmanager
     def through(
         self, connection: Connection, show: Show
     ) -> Iterator[tuple[dict[str, Value], Show]]:
-        """Yield the run config that sends the files here, and `show` with an ear for the folder."""
+        """Yield the run config that sends the files here, and a `show` that notes the folder."""
         if self.resumed and self.folder and self.folder.resolve() != self.resumed.resolve():
             shutil.copytree(self.resumed, self.folder, dirs_exist_ok=True)
         stand_in = self._stand_in(connection)
@@ -70,9 +72,11 @@ class Destination:
         try:
             yield {key: str(target.absolute())} if target else {}, show_and_note
         except (FedtabError, KeyboardInterrupt) as error:
-            if began and (written := stand_in or self.folder):
-                _close(written, str(error) or "the run was stopped before its end.")
-            raise
+            written, reason = stand_in or self.folder, str(error) or _STOPPED
+            record = _close(written, reason) if began and written else None
+            if not (isinstance(error, FedtabError) and self._is_newly_completed(record)):
+                raise
+            show(f"warning: {error} The run had reached its end, and its results are whole.")
         finally:
             if stand_in and self.folder and stand_in.exists():
                 shutil.copytree(stand_in, self.folder, dirs_exist_ok=True)
@@ -83,6 +87,10 @@ class Destination:
             record = _record_in(self.folder) if self.folder else None
             return record is not None and bool(record.rounds) and record.status != "completed"
         return False
+
+    def _is_newly_completed(self, record: "Record | None") -> bool:
+        untouched = record and self._before and record.seconds == self._before.seconds
+        return record is not None and record.status == "completed" and not untouched
 
     def _stand_in(self, connection: Connection) -> Path | None:
         """A coordinator in a container can write only under its runs folder, so it works there."""
@@ -105,13 +113,14 @@ def _record_in(folder: Path) -> "Record":
     return Checkpoints(folder).load()
 
 
-def _close(path: Path, reason: str) -> None:
+def _close(path: Path, reason: str) -> "Record | None":
     from serverapp.folder import RunFolder
 
     folder = RunFolder(path)
     with suppress(FedtabError):
         folder.checkpoints.require()
-        folder.close_if_abandoned(reason)
+        return folder.close(reason)
+    return None
 
 
 def _shortest(path: Path) -> Path:

@@ -1,9 +1,8 @@
 """`fedtab site check`: each thing that can keep a site out, told apart and with its fix."""
 
-import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -15,14 +14,14 @@ from deploy import resources, site
 from deploy.address import Address, parse_address
 from deploy.bundle import installed_app
 from deploy.kit import Kit
+from deploy.proxy import Proxy
+from deploy.reachability import SECONDS, SET_CLOCK, explain
 from fedtab import __version__
 from fedtab.bundle import code_digest
-from fedtab.errors import FedtabError, quote
+from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.resources import MB, available_memory
 
-_SECONDS = 10
 _MOST_AHEAD, _MOST_BEHIND = 5, 305  # What Flower allows a site's clock, in seconds.
-_NOT_YET_VALID, _EXPIRED, _WRONG_NAME, _WRONG_IP = 9, 10, 62, 64  # OpenSSL's X509_V_ERR codes.
-_SET_CLOCK = "Set the clock that is wrong, for example with `timedatectl set-ntp true`."
 
 
 @dataclass(frozen=True)
@@ -44,96 +43,69 @@ class _Gateway:
     """The least and the most by which this machine's clock can be ahead of the gateway's."""
 
 
-def diagnose(kit: Kit, table: Path | None) -> Iterator[Finding]:
-    """A check that depends on a failed one is left out."""
-    yield from _check_coordinator(kit)
+def diagnose(kit: Kit, table: Path | None, proxy: Proxy | None = None) -> Iterator[Finding]:
+    """A check that depends on a failed one is left out.
+
+    Unless a `proxy` is given, that of the running service is tested, or the one a start would get.
+    """
+    if proxy is None:
+        proxy = yield from _choose_proxy(kit)
+    if proxy is not None:
+        yield from _check_coordinator(kit, proxy)
     yield _check_policy(kit)
     if table is None:
         yield Finding("data", "warning", "no table was named", "not checked", "Add --data FILE.")
         return
-    # A running site has its memory already. Reading the table takes some, so this comes first.
-    if not site.is_running(kit):
-        yield (memory := _check_memory(table))
-        if memory.status == "failed":
-            return
-    yield _check_data(kit, table)
+    yield from _check_table(kit, table)
 
 
-def _check_coordinator(kit: Kit) -> Iterator[Finding]:
+def _choose_proxy(kit: Kit) -> Generator[Finding, None, Proxy | None]:
+    try:
+        wanted = kit.proxy_from_environment()
+    except UsageError as error:
+        detail, _, fix = str(error).partition(". ")
+        yield _failed("proxy", "proxy misspelt", detail, fix)
+        return None
+    if site.is_running(kit) and (in_use := kit.proxy()) != wanted:
+        detail = f"the running site uses {in_use or 'no proxy'}, so that is what is tested"
+        fix = "This shell's settings differ. To take them up, stop the site and start it again."
+        yield Finding("proxy", "warning", detail, "other proxy", fix)
+        return in_use
+    return wanted
+
+
+def _check_coordinator(kit: Kit, proxy: Proxy) -> Iterator[Finding]:
     address = parse_address(kit.settings().coordinator)
-    gateway = _ask_gateway(kit, address)
+    gateway = _ask_gateway(kit, address, proxy)
     if isinstance(gateway, Finding):
         yield gateway
         return
-    yield Finding("connection", "ok", f"{address} answers, with a certificate from the kit's CA")
+    way = f" through the proxy {proxy}" if proxy else ""
+    detail = f"{address} answers{way}, with a certificate from the kit's CA"
+    yield Finding("connection", "ok", detail)
     yield _check_versions(kit, gateway)
     yield (clock := _check_clock(gateway))
     if clock.status == "ok":
-        yield _check_key(kit, address)
+        yield _check_key(kit, address, proxy)
 
 
-def _ask_gateway(kit: Kit, address: Address) -> _Gateway | Finding:
+def _ask_gateway(kit: Kit, address: Address, proxy: Proxy) -> _Gateway | Finding:
     try:
         trusted = ssl.create_default_context(cafile=kit.ca_certificate)
     except OSError:
         return _failed("connection", "wrong CA", "ca.crt is unreadable", "Unpack the kit again.")
     try:
-        # httpx, as in the SuperNode, so that both take the same way through any proxy.
-        with httpx.Client(verify=trusted, timeout=_SECONDS) as client:
+        with proxy.client(verify=trusted, timeout=SECONDS) as client:
             asked = time.time()
             about = client.get(f"https://{address}/version").json()
         then = float(about["time"])
         lead = (asked - then, time.time() - then)
         return _Gateway(str(about["fedtab"]), str(about["flwr"]), str(about["code"]), lead)
     except httpx.HTTPError as error:
-        return _failed("connection", *_explain(error, address))
+        return _failed("connection", *explain(error, address, proxy))
     except (ValueError, KeyError, TypeError):
         detail = f"what answers at {address} is not a fedtab gateway"
         return _failed("connection", "not a gateway", detail, "Compare the port with the lab's.")
-
-
-def _explain(error: httpx.HTTPError, address: Address) -> tuple[str, str, str]:
-    """The problem, its detail and its fix, from the error that came first."""
-    cause: BaseException = error
-    while not isinstance(cause, OSError) and (earlier := cause.__cause__ or cause.__context__):
-        cause = earlier
-    compare = "Compare `coordinator` in site.toml with the lab's address."
-    if isinstance(cause, socket.gaierror):
-        fix = f"{compare} If it is right, ask for a DNS entry or add one to /etc/hosts."
-        return "name not resolved", f"this machine can't look up {address.host}", fix
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        return _explain_certificate(cause, address)
-    if isinstance(error, httpx.ProxyError):
-        fix = f"Have the proxy allow CONNECT to {address}, or add the host to no_proxy."
-        return "proxy refused", f"the proxy in https_proxy answered {quote(error)}", fix
-    if isinstance(cause, ssl.SSLError | ConnectionResetError) or "handshake" in str(cause):
-        fix = f"Another program has that port, or a firewall interferes. {compare}"
-        return "not TLS", f"{address} takes connections, but doesn't speak TLS 1.3", fix
-    reason = getattr(cause, "strerror", None) or f"no answer in {_SECONDS} s"
-    fix = (
-        "Ask the coordinator whether `fedtab lab up` is running, "
-        f"and have the firewalls at both ends allow TCP to port {address.port}."
-    )
-    return "port closed", f"can't connect to {address} ({reason})", fix
-
-
-def _explain_certificate(
-    error: ssl.SSLCertVerificationError, address: Address
-) -> tuple[str, str, str]:
-    now = time.strftime("%F %R UTC", time.gmtime())
-    if error.verify_code in (_WRONG_NAME, _WRONG_IP):
-        fix = f"Ask the coordinator to run `fedtab lab renew LAB --alias {address.host}`."
-        return "wrong host name", f"the lab's certificate is not for {address.host}", fix
-    if error.verify_code == _NOT_YET_VALID:
-        return "clock skew", f"it is {now} here, before the certificate was made", _SET_CLOCK
-    if error.verify_code == _EXPIRED:
-        fix = "If that time is right, ask the coordinator to run `fedtab lab renew LAB`."
-        return "certificate expired", f"it is {now} here, past the certificate's end", fix
-    fix = (
-        "If the lab was made anew, ask for a new kit. "
-        "If a firewall inspects TLS, have this address exempted."
-    )
-    return "wrong CA", f"the certificate at {address} is not from this kit's lab", fix
 
 
 def _check_versions(kit: Kit, gateway: _Gateway) -> Finding:
@@ -168,30 +140,30 @@ def _check_clock(gateway: _Gateway) -> Finding:
         )
     else:
         return Finding("clock", "ok", f"within {max(-least, most):.1f} s of the coordinator's")
-    return _failed("clock", "clock skew", detail, _SET_CLOCK)
+    return _failed("clock", "clock skew", detail, SET_CLOCK)
 
 
-def _check_key(kit: Kit, address: Address) -> Finding:
+def _check_key(kit: Kit, address: Address, proxy: Proxy) -> Finding:
     from cryptography.exceptions import UnsupportedAlgorithm
 
     from deploy.flower.probe import Standing, standing
 
     running = site.is_running(kit)
     try:
-        found = standing(kit, _SECONDS, may_take=not running)
+        found = standing(kit, proxy, SECONDS, may_take=not running)
     except httpx.HTTPStatusError as error:
         detail = (
             f"the gateway answers, but its SuperLink doesn't (HTTP {error.response.status_code})"
         )
         return _failed("key", "SuperLink down", detail, "Try again, or tell the coordinator.")
     except httpx.HTTPError as error:
-        return _failed("key", *_explain(error, address))
+        return _failed("key", *explain(error, address, proxy))
     except (OSError, ValueError, TypeError, UnsupportedAlgorithm):
         detail = "site.key is missing, or not an ECDSA key without a passphrase"
         fix = "Unpack the kit again. If this site made its own key, copy that into the kit."
         return _failed("key", "unreadable key", detail, fix)
     if found is Standing.BAD_TIMESTAMP:
-        return _failed("key", "clock skew", "the SuperLink refuses this clock's time", _SET_CLOCK)
+        return _failed("key", "clock skew", "the SuperLink refuses this clock's time", SET_CLOCK)
     if found is Standing.UNKNOWN:
         fix = "Ask the coordinator for a new kit, which `fedtab lab add-site` makes."
         return _failed("key", "key unknown or revoked", "the lab doesn't admit this key", fix)
@@ -214,29 +186,39 @@ def _check_policy(kit: Kit) -> Finding:
     return Finding("policy", "ok", f"{detail}, digests besides the installed code's: {len(others)}")
 
 
-def _check_memory(table: Path) -> Finding:
-    needed = resources.site_memory([table] if table.is_file() else []) // resources.MB
-    available = resources.available_memory() // resources.MB
-    detail = f"about {needed:,} MB is needed, and {available:,} MB is available"
-    if needed > available:
-        fix = "Free some, raise this machine's limit, or drop columns or rows from the table."
-        return _failed("memory", "too little memory", detail, fix)
-    return Finding("memory", "ok", detail)
-
-
-def _check_data(kit: Kit, table: Path) -> Finding:
+def _check_table(kit: Kit, table: Path) -> Iterator[Finding]:
+    from fedtab import footprint
     from fedtab.tables.reading import read
 
+    # A running site has its memory already. Reading takes some, so the file's size is tried first.
+    available = None if site.is_running(kit) else available_memory()
+    needed = resources.site_memory([table] if table.is_file() else [])
+    if available is not None and needed > available:
+        yield _check_memory(needed, available)
+        return
     try:
         content = read(table)
     except FedtabError as error:
         fix = "Mend the file or its permissions, or name another with --data."
-        return _failed("data", "unreadable data", f"{quote(table)}: {error}".rstrip("."), fix)
-    detail = f"{len(content.lines):,} rows and {len(content.columns):,} columns"
-    if len(content.lines) < (least := kit.policy().min_rows):
+        yield _failed("data", "unreadable data", f"{quote(table)}: {error}".rstrip("."), fix)
+        return
+    rows, columns = len(content), len(content.columns)
+    if available is not None:
+        yield _check_memory(footprint.WORKER_BYTES + footprint.of_table(rows, columns), available)
+    detail = f"{rows:,} rows and {columns:,} columns"
+    if rows < (least := kit.policy().min_rows):
         fix = f"Add rows, or lower min-rows = {least} in policy.toml."
-        return _failed("data", "too few rows", detail, fix)
-    return Finding("data", "ok", detail)
+        yield _failed("data", "too few rows", detail, fix)
+    else:
+        yield Finding("data", "ok", detail)
+
+
+def _check_memory(needed: int, available: int) -> Finding:
+    detail = f"about {needed // MB:,} MB is needed, and {available // MB:,} MB is available"
+    if needed > available:
+        fix = "Free some, raise this machine's limit, or drop columns or rows from the table."
+        return _failed("memory", "too little memory", detail, fix)
+    return Finding("memory", "ok", detail)
 
 
 def _failed(check: str, problem: str, detail: str, fix: str) -> Finding:

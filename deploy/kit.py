@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import tomlkit
 
+from deploy.address import parse_address
+from deploy.proxy import Proxy, proxy_for
 from deploy.settings import read_settings, store, write_settings
 from fedtab.errors import UsageError
 from fedtab.policy import Policy
@@ -113,6 +115,18 @@ class Kit:
         listed.multiline(True).append(digest)
         store(path, tomlkit.dumps(document))
         return True
+
+    def proxy(self) -> Proxy:
+        """The service's way to the coordinator: as recorded, or else as its environment has it."""
+        path = self.folder / "proxy.toml"
+        return read_settings(path, Proxy) if path.exists() else self.proxy_from_environment()
+
+    def proxy_from_environment(self) -> Proxy:
+        return proxy_for(parse_address(self.settings().coordinator))
+
+    def record_proxy(self, proxy: Proxy) -> None:
+        comment = "Written at each `fedtab site start`, from https_proxy, all_proxy and no_proxy."
+        write_settings(self.folder / "proxy.toml", proxy, comment, 0o600)
 
     def launch(self) -> SiteLaunch | None:
         path = self.folder / "launch.toml"

@@ -4,15 +4,18 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from deploy import resources
 from deploy.connections import LOCAL, Connection, connection_to, flower_home
 from deploy.kit import Kit, SitePolicy, SiteSettings
 from deploy.lab import Lab, Launch, checked_site_name
+from deploy.proxy import Proxy
 from deploy.services import processes
 from fedtab.errors import FedtabError, quote, quote_some
 from fedtab.layout import site_files
+from fedtab.resources import available_cpus
 
 
 def standing_lab() -> Lab:
@@ -57,6 +60,7 @@ def prepare(lab: Lab, launch: Launch, coordinator: str) -> dict[str, Path]:
             lab.ca_certificate.read_bytes(),
             key.private,
         )
+        kit_of(lab, site).record_proxy(Proxy())  # Docker may put one in a container's environment.
     return tables
 
 
@@ -65,19 +69,29 @@ def start(lab: Lab, launch: Launch, temporary: bool = False) -> Connection:
     tables = prepare(lab, launch, f"127.0.0.1:{launch.port}")
     if launch.simulation:
         tables = {}
+    scratch = lab.folder if temporary else None
     try:
-        processes.start_service(lab.state, "coordinator", lab.folder, temporary=temporary)
+        processes.start_service(lab.state, "coordinator", lab.folder, temporary=scratch)
         for site, table in tables.items():
-            kit = kit_of(lab, site)
-            processes.start_service(
-                kit.state, "site", kit.folder, "--data", table, temporary=temporary
-            )
-        connection = connection_to(lab, LOCAL)
+            _start_site(kit_of(lab, site), table, scratch)
+        connection = replace(connection_to(lab, LOCAL), temporary=temporary)
         wait_until_online(connection, list(tables), lambda site: _log_tail(lab, site))
     except BaseException:
         stop(lab)
         raise
     return connection
+
+
+def revive(lab: Lab) -> None:
+    """Start those sites of a running deployment whose service has ended, and wait for all."""
+    from deploy.flower.fleet import sign_off
+
+    tables = site_files(Path(lab.launch().data))
+    for site, table in tables.items():
+        if not processes.is_running((kit := kit_of(lab, site)).state):
+            sign_off(kit)  # Or the SuperNode that is gone would pass for the new one.
+            _start_site(kit, table)
+    wait_until_online(connection_to(lab, LOCAL), list(tables), lambda site: _log_tail(lab, site))
 
 
 def stop(lab: Lab) -> None:
@@ -107,7 +121,7 @@ def wait_until_online(
     """Wait for the SuperLink and the sites. `log_of` a site, or of `None`, explains a failure."""
     from deploy.flower.control import Control, Unreachable
 
-    seconds = 120 + 20 * len(sites) // resources.available_cpus()
+    seconds = 120 + 20 * len(sites) // available_cpus()
     deadline = time.monotonic() + seconds
     control = Control(connection, timeout=5)
     missing = None
@@ -125,6 +139,10 @@ def wait_until_online(
         f"{quote_some(missing)} didn't come online in {seconds} s. "
         f"The log of {quote(missing[0])} ends:\n{log_of(missing[0])}"
     )
+
+
+def _start_site(kit: Kit, table: Path, scratch: Path | None = None) -> None:
+    processes.start_service(kit.state, "site", kit.folder, "--data", table, temporary=scratch)
 
 
 def _log_tail(lab: Lab, site: str | None) -> str:

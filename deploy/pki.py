@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import serialization as ser
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+CA_NAME = "fedtab CA"
 CA_DAYS = 3650
 SERVER_DAYS = 825
 
@@ -57,7 +58,7 @@ def expiry(certificate: bytes) -> datetime:
 
 def make_ca() -> Pair:
     key = ec.generate_private_key(ec.SECP256R1())
-    name = _name(f"fedtab CA {x509.random_serial_number():x}"[:22])
+    name = _name(f"{CA_NAME} {x509.random_serial_number():x}"[:22])
     certificate = (
         _builder(name, name, key, CA_DAYS)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)

@@ -23,8 +23,8 @@ def store(path: Path, content: bytes | str, mode: int = 0o666) -> None:
             os.chown(partial, folder.st_uid, folder.st_gid, follow_symlinks=False)
 
 
-def write_settings(path: Path, settings: object, comment: str = "") -> None:
-    store(path, settings_text(settings, comment))
+def write_settings(path: Path, settings: object, comment: str = "", mode: int = 0o666) -> None:
+    store(path, settings_text(settings, comment), mode)
 
 
 def settings_text(settings: object, comment: str = "") -> str:

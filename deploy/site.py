@@ -9,9 +9,9 @@ from deploy import compose, docker
 from deploy.address import parse_address
 from deploy.bundle import installed_app
 from deploy.kit import Kit, SiteLaunch
+from deploy.proxy import Proxy
 from deploy.services import processes
 from deploy.settings import store
-from fedtab import files
 from fedtab.bundle import code_digest, read_folder
 from fedtab.errors import FedtabError, UsageError, quote
 
@@ -35,7 +35,7 @@ def make_key(kit: Kit) -> str:
 
 
 def is_running(kit: Kit) -> bool:
-    return files.is_locked(kit.state / processes.LOCK)
+    return processes.is_running(kit.state)
 
 
 def table_of(kit: Kit, data: Path | None) -> Path | None:
@@ -45,7 +45,7 @@ def table_of(kit: Kit, data: Path | None) -> Path | None:
     return Path(last.data) if (last := kit.launch()) else None
 
 
-def prepare(kit: Kit, launch: SiteLaunch) -> None:
+def prepare(kit: Kit, launch: SiteLaunch, proxy: Proxy) -> None:
     """Record how the site is to run, and approve the code that its operator installed."""
     if is_running(kit):
         raise UsageError(
@@ -56,11 +56,17 @@ def prepare(kit: Kit, launch: SiteLaunch) -> None:
             f"a container can't reach {kit.settings().coordinator}, which is this machine's "
             "loopback. Leave --compose out, or give the lab another address."
         )
+    if launch.compose and proxy.address.is_loopback:
+        raise UsageError(
+            f"a container can't reach the proxy {proxy}, which is on this machine's loopback. "
+            "Leave --compose out, or give the proxy another address."
+        )
     if launch.compose:
         docker.compose()
     stop(kit)  # A container may be there that keeps failing.
     kit.approve(code_digest(installed_app()))
     kit.record_launch(launch)
+    kit.record_proxy(proxy)
 
 
 def start(kit: Kit, launch: SiteLaunch) -> None:

@@ -1,19 +1,23 @@
 """Submits the app to a SuperLink and follows the run to its true end."""
 
 import json
+import shlex
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import count
 from typing import Any
 
 from deploy import bundle
 from deploy.connections import Connection, read_connection
-from deploy.flower.control import Control, Unreachable, build_fab
+from deploy.flower.control import Control, Outcome, Unreachable, build_fab
 from fedtab.config import Value
 from fedtab.errors import FedtabError
 from serverapp import log
 
 _PICK_UP_SECONDS = 180
+_STALL_SECONDS = 300
 
 
 def build(model: str = "auto") -> bytes:
@@ -30,27 +34,50 @@ def submit(
     """Return if the run completes, else raise its reason. Ctrl-C stops the run too."""
     control = Control(connection)
     run_id = control.submit(fab, overrides, simulated)
+    ask = partial(_outcome, control, run_id, show)
     try:
         deadline = time.monotonic() + _PICK_UP_SECONDS
-        while control.outcome(run_id).pending:
+        while ask().pending:
             if time.monotonic() > deadline:
                 raise FedtabError(f"nothing took up the run in {_PICK_UP_SECONDS} s. See its log.")
             time.sleep(0.05)
         error_lines: list[str] = []
-        for line in control.lines(run_id):
+        for line in control.lines(run_id, ask):
             if error_lines or line.startswith(log.ERROR):
                 error_lines.append(line)
             else:
                 show(line)
-        outcome = control.outcome(run_id)
-    except Unreachable as error:
-        raise FedtabError("the SuperLink went away in mid-run, and the run with it.") from error
-    except BaseException:
-        control.stop(run_id)
+        outcome = ask()
+    except BaseException as error:
+        try:
+            control.stop(run_id)
+        except Unreachable as silence:
+            if not (silence.is_down or connection.temporary):
+                stop = shlex.join(["flwr", "stop", str(run_id), connection.name])
+                error.add_note(f"The run may still be going. When the SuperLink answers: {stop}")
         raise
     if not outcome.completed:
         told = "\n".join(error_lines).removeprefix(log.ERROR).rstrip()
         raise FedtabError(told or f"{outcome.details.rstrip('.')}.")
+
+
+def _outcome(control: Control, run_id: int, show: Callable[[str], None]) -> Outcome:
+    """Wait out a SuperLink that stalls, since its run goes on afterwards."""
+    deadline = time.monotonic() + _STALL_SECONDS
+    for attempt in count():
+        try:
+            if outcome := control.outcome(run_id):
+                return outcome
+            break
+        except Unreachable as silence:
+            if silence.is_down:
+                break
+            if time.monotonic() > deadline:
+                raise FedtabError(f"the SuperLink gave no answer for {_STALL_SECONDS} s.") from None
+            if not attempt:
+                show(f"warning: the SuperLink doesn't answer. Waiting up to {_STALL_SECONDS} s")
+            time.sleep(0.5)
+    raise FedtabError("the SuperLink went away in mid-run, and the run with it.")
 
 
 def check_on(connection: str, overrides: Mapping[str, Value]) -> dict[str, Any]:

@@ -1,11 +1,10 @@
 """A systemd unit that brings a service of plain processes back after a reboot."""
 
 import getpass
-import os
+import re
 import sys
 from pathlib import Path
 
-from deploy.address import PROXY_VARIABLES
 from deploy.connections import flower_home
 from fedtab.errors import UsageError, quote
 
@@ -19,6 +18,7 @@ After=network-online.target
 User={user}
 Environment={environment}
 ExecStart={command}
+SyslogIdentifier=fedtab
 Restart=on-failure
 RestartSec=10
 KillMode=mixed
@@ -31,13 +31,14 @@ WantedBy=multi-user.target
 
 def unit(role: str, *arguments: object) -> str:
     """A unit that runs `fedtab` with these arguments, as the present user."""
-    words = [str(word).replace("$", "$$") for word in arguments]
-    proxies = [f"{name}={os.environ[name]}" for name in PROXY_VARIABLES if name in os.environ]
+    command = [str(Path(sys.argv[0]).absolute()), *map(str, arguments)]
+    if re.search(r"""['"\\$*?[]""", command[0]):  # systemd takes these only in an argument.
+        command = ["/bin/sh", "-c", 'exec "$0" "$@"', *command]
     return _UNIT.format(
         role=role,
         user=getpass.getuser(),
-        environment=" ".join(map(_word, [f"FLWR_HOME={flower_home()}", *proxies])),
-        command=" ".join(map(_word, [str(Path(sys.argv[0]).absolute()), *words])),
+        environment=_word(f"FLWR_HOME={flower_home()}"),
+        command=" ".join(_word(word.replace("$", "$$")) for word in command),
     )
 
 

@@ -47,7 +47,7 @@ def encode(value: object) -> dict[str, bytes]:
         name = key.rpartition(".")[2]
         if name in parts or not name.isidentifier():
             name = f"part-{len(parts)}"
-        parts[name] = leaf if kind is bytes else _to_npy(leaf)
+        parts[name] = leaf if kind is bytes else to_npy(leaf)
         return name
 
     parts[_STRUCTURE] = json.dumps(_flatten(value, set_aside)).encode()
@@ -162,7 +162,7 @@ def _checked(value: Any, kind: type, key: str) -> Any:
     return value
 
 
-def _to_npy(array: NDArray[Any]) -> bytes:
+def to_npy(array: NDArray[Any]) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return buffer.getvalue()

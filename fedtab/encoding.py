@@ -1,6 +1,5 @@
 """Raw rows to the model's inputs and targets: the same code at a site and in prediction."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedtab.errors import FedtabError, quote, quote_some
+from fedtab.inputs import Inputs, Matrix
 from fedtab.schema import Feature, Schema
 from fedtab.tables import key
 from fedtab.tables.table import Column, Floats, Indices, Table
@@ -19,7 +19,7 @@ _BLOCK_CELLS = 2**19
 
 @dataclass(frozen=True)
 class Rows:
-    x: NDArray[np.float32]
+    x: Matrix
     """Shape [n, width]."""
     y: NDArray[np.float32]
     """Shape [n]: the class index, or the standardised target."""
@@ -69,21 +69,25 @@ def targets(table: Table, schema: Schema) -> NDArray[np.float32]:
     return y.astype(np.float32)
 
 
-def inputs(table: Table, schema: Schema, rows: Indices | None = None) -> NDArray[np.float32]:
-    """Encode `rows` of the table, or all. Shape [n, width], and every value is finite."""
+def inputs(table: Table, schema: Schema, rows: Indices | None = None) -> Inputs:
+    """Encode `rows` of the table, or all. Every value is finite."""
     rows = np.arange(len(table)) if rows is None else rows
     sources = [_source(c, f) for f, c in zip(schema.features, _columns(table, schema), strict=True)]
-    x = np.empty((len(rows), schema.width), np.float32)
+    flagged = sum(bool(feature.categories) or feature.indicator for feature in schema.features)
+    numbers = np.empty((len(rows), schema.numeric_width), np.float32)
+    ones = np.empty((len(rows), flagged), np.int32)
     # A block is filled by column and then turned, while it is still in the processor's cache.
-    step = max(1024, _BLOCK_CELLS // schema.width)
+    step = max(1024, _BLOCK_CELLS // (schema.numeric_width + flagged))
     for start in range(0, len(rows), step):
-        chosen = rows[start : start + step]
-        block = np.empty((schema.width, len(chosen)), np.float32)
+        block, number_columns, one_columns = slice(start, start + step), [], []
         for feature, source in zip(schema.features, sources, strict=True):
-            for place, values in _encoded(source[chosen], feature, schema):
-                block[place] = values
-        x[start : start + step] = block.T
-    return x
+            cells = source[rows[block]]
+            number_columns += _numbers(cells, feature, schema)
+            if feature.categories or feature.indicator:
+                one_columns.append(_place_of_one(cells, feature, schema))
+        numbers[block] = np.array(number_columns, np.float32).T if number_columns else 0
+        ones[block] = np.array(one_columns).T if one_columns else 0
+    return Inputs(numbers, ones, schema.width)
 
 
 def date_part(days: Floats, part: str) -> Floats:
@@ -153,25 +157,24 @@ def _source(column: Column, feature: Feature) -> Floats | Indices:
     return column.days() if feature.kind == "date" else column.numbers()
 
 
-def _encoded(
-    cells: NDArray[np.number], feature: Feature, schema: Schema
-) -> Iterator[tuple[int, NDArray[np.generic]]]:
-    """Yield each of a feature's places in the encoded row, with its values."""
-    places = schema.groups[feature.name]
-    if feature.kind == "category":
-        missing = cells == -1
-        for index in range(len(feature.categories)):
-            yield places[index], cells == index
-    else:
+def _numbers(cells: NDArray[np.number], feature: Feature, schema: Schema) -> list[Floats]:
+    """Each of the feature's parts, standardised. A missing cell gets the mean."""
+    parts = []
+    for place, part in zip(schema.groups[feature.name], feature.parts, strict=False):
         numbers = np.asarray(cells, np.float64)
-        missing = ~np.isfinite(numbers)
-        for place, part in zip(places, feature.parts, strict=False):
-            values = date_part(numbers, part) if feature.kind == "date" else numbers
-            scaled = _standardised(values, schema.global_mean[place], schema.global_std[place])
-            scaled[missing] = 0
-            yield place, scaled
-    if feature.indicator:
-        yield places[-1], missing
+        values = date_part(numbers, part) if feature.kind == "date" else numbers
+        parts.append(_standardised(values, schema.global_mean[place], schema.global_std[place]))
+        parts[-1][~np.isfinite(numbers)] = 0
+    return parts
+
+
+def _place_of_one(cells: NDArray[np.number], feature: Feature, schema: Schema) -> Indices:
+    """Which of the feature's 0/1 inputs each cell sets: its category's, the indicator, or -1."""
+    places = schema.groups[feature.name]
+    if_missing = places[-1] if feature.indicator else -1
+    if feature.kind != "category":
+        return np.where(np.isfinite(cells), -1, if_missing)
+    return np.where(cells >= 0, cells + places[0], np.where(cells == -1, if_missing, -1))
 
 
 def _standardised(values: Floats, mean: float, std: float) -> Floats:

@@ -1,7 +1,6 @@
 """A finished run's model, applied to raw rows."""
 
 import json
-import os
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,12 +13,13 @@ from numpy.typing import NDArray
 
 from fedtab.encoding import check_columns, inputs
 from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.inputs import Inputs, Matrix
 from fedtab.metrics import decide
-from fedtab.networks import QUIET
+from fedtab.networks import inference
 from fedtab.schema import Schema, read_schema
 from fedtab.tables.frames import from_frame
 
-_BATCH_ROWS = 4096
+_BATCH_ROWS, _BATCH_CELLS = 4096, 2**23
 
 
 @dataclass(frozen=True)
@@ -59,18 +59,28 @@ class Model:
             raise UsageError("a regression model gives no probabilities. Use predict.")
         return self.outputs(self._encoded(frame))
 
-    def outputs(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
+    def outputs(self, x: Matrix) -> NDArray[np.float32]:
         """The network's outputs for encoded rows."""
         result = np.empty((len(x), len(self.schema.classes) or 1), np.float32)
-        for start in range(0, len(x), _BATCH_ROWS):
-            rows = slice(start, start + _BATCH_ROWS)
-            result[rows] = self._network(x[rows], training=False)
+        step = max(1, min(_BATCH_ROWS, _BATCH_CELLS // self.schema.width))
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            try:
+                outputs = inference.apply(self._network, np.asarray(x[rows]))
+            except inference.ModelError as error:
+                raise FedtabError(
+                    f"can't load {quote(self.path)} ({error}). "
+                    "If it is damaged, copy the run folder again."
+                ) from None
+            if outputs.shape != result[rows].shape:
+                raise FedtabError(f"{quote(self.path)} and schema.json are from different runs.")
+            result[rows] = outputs
         return result
 
     def quantities(self, outputs: NDArray[np.float32]) -> NDArray[np.float64]:
         return outputs[:, 0].astype(np.float64) * self.schema.target_std + self.schema.target_mean
 
-    def _encoded(self, frame: pd.DataFrame) -> NDArray[np.float32]:
+    def _encoded(self, frame: pd.DataFrame) -> Inputs:
         if not isinstance(frame, pd.DataFrame):
             raise UsageError(
                 f"the rows must be a pandas DataFrame, not {type(frame).__name__}. "
@@ -82,23 +92,11 @@ class Model:
         return inputs(table, self.schema)
 
     @cached_property
-    def _network(self) -> Any:
-        """Loaded late, so that a fault in the rows is reported before TensorFlow's slow import."""
-        for name, value in QUIET.items():
-            os.environ.setdefault(name, value)
-        import keras
-
+    def _network(self) -> bytes:
         try:
-            network = keras.saving.load_model(self.path, compile=False, safe_mode=True)
-        except Exception as error:  # Keras raises whatever its zip, JSON and HDF5 readers do.
-            raise FedtabError(
-                f"can't load {quote(self.path)} ({type(error).__name__}). "
-                "If it is damaged, copy the run folder again."
-            ) from error
-        shapes = (self.schema.width, len(self.schema.classes) or 1)
-        if (network.input_shape[-1], network.output_shape[-1]) != shapes:
-            raise FedtabError(f"{quote(self.path)} and schema.json are from different runs.")
-        return network
+            return self.path.read_bytes()
+        except OSError as error:
+            raise FedtabError(f"can't read {quote(self.path)}: {error.strerror}.") from error
 
 
 def load(run: Path) -> Model:
@@ -121,5 +119,5 @@ def _threshold(run: Path) -> float | None:
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise FedtabError(
             f"{quote(path)}, which holds the decision threshold, is missing or damaged. "
-            "Copy the whole run folder."
+            "Copy the whole run folder, or have `fedtab report RUN` write it again."
         ) from error

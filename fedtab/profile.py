@@ -116,6 +116,12 @@ class Profile:
     min_count: int = 5
 
     @property
+    def rows(self) -> int:
+        """All that the file holds."""
+        used = self.train_rows + self.validation_rows + self.test_rows
+        return used + sum(self.left_out.values())
+
+    @property
     def label_counts(self) -> dict[str, int]:
         """Training rows by `Schema.class_keys`, for the labels that the site may name."""
         return self.label.counts

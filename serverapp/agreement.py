@@ -39,7 +39,12 @@ def agree(
 ) -> tuple[Schema, list[str]]:
     """Give the schema and lines for the log, or raise with all that stands in the way."""
     profiles = dict(sorted(profiles.items()))
-    agreement = negotiate(profiles, config)
+    return conclude(negotiate(profiles, config), profiles, server_data)
+
+
+def conclude(
+    agreement: Agreement, profiles: dict[str, Profile], server_data: Path | None
+) -> tuple[Schema, list[str]]:
     if agreement.problems or agreement.target is None:
         more = len(agreement.problems) - _MOST_PROBLEMS
         rest = [f"`fedtab check` lists {more} more."] * (more > 0)

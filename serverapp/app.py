@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -19,6 +20,7 @@ from fedtab.bundle import code_digest, read_folder
 from fedtab.config import RunConfig, parse_config
 from fedtab.errors import FedtabError
 from fedtab.messages import Describe
+from fedtab.networks import isolate_keras
 from serverapp import log
 from serverapp.check import check
 from serverapp.federation import Answer, Federation, Miss
@@ -27,9 +29,12 @@ from serverapp.log import say
 from serverapp.quorum import Quorum
 from serverapp.record import Record
 from serverapp.resuming import resumed_config
-from serverapp.run import Run
 from serverapp.summary import verdict
 
+if TYPE_CHECKING:
+    from serverapp.run import Run
+
+isolate_keras(os.environ)  # For a stock SuperLink's process, so Keras is imported later.
 app = ServerApp()
 
 
@@ -69,7 +74,7 @@ def _resume(grid: Grid, config: RunConfig) -> None:
         _carry_out(run)
 
 
-def _carry_out(run: Run) -> None:
+def _carry_out(run: "Run") -> None:
     """However the steps end, the folder gets a summary that tells it."""
     record, folder = run.record, run.folder
     say(f"{log.FOLDER}{folder.path}")
@@ -112,10 +117,12 @@ def _check(federation: Federation, config: RunConfig) -> None:
     results = federation.ask(dict.fromkeys(sites, Describe(config.table)), 0)
     profiles = {site: r.value for site, r in results.items() if isinstance(r, Answer)}
     errors = {site: r.reason for site, r in results.items() if isinstance(r, Miss)}
-    say(log.FINDINGS + json.dumps(check(profiles, errors, config.table, _server_data(config))))
+    say(log.FINDINGS + json.dumps(check(profiles, errors, config, _server_data(config))))
 
 
-def _run(grid: Grid, record: Record, folder: RunFolder) -> Run:
+def _run(grid: Grid, record: Record, folder: RunFolder) -> "Run":
+    from serverapp.run import Run
+
     federation = Federation(grid, record.config.round_timeout)
     return Run(Quorum(federation, record), record, folder, _server_data(record.config))
 

@@ -1,15 +1,18 @@
 """Will these tables train together? The answer as plain data, for `fedtab check`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedtab.config import TableConfig
+from fedtab.config import RunConfig
 from fedtab.encoding import labelled_rows
 from fedtab.errors import FedtabError, quote
 from fedtab.layout import validation_file
+from fedtab.plan import make_plan
 from fedtab.profile import ColumnProfile, Profile
-from serverapp.agreement import Agreement, agree, negotiate
+from serverapp.agreement import Agreement, conclude, negotiate
 from serverapp.cautions import WARNING
+from serverapp.memory import site_memory
 
 FORMAT_VERSION = 1
 
@@ -17,7 +20,7 @@ FORMAT_VERSION = 1
 def check(
     profiles: dict[str, Profile],
     errors: dict[str, str],
-    config: TableConfig,
+    config: RunConfig,
     server_data: Path | None = None,
 ) -> dict[str, Any]:
     """`errors` has the reason for each site that gave no profile.
@@ -25,14 +28,22 @@ def check(
     Equal data gives an equal result, however the files were saved, so columns are sorted by name.
     """
     profiles = dict(sorted(profiles.items()))
-    agreement = negotiate(profiles, config) if profiles else Agreement()
+    agreement = negotiate(profiles, config.table) if profiles else Agreement()
     problems = [f"site {quote(site)}: {error}" for site, error in sorted(errors.items())]
     problems += agreement.problems
     if not profiles and not errors:
         problems.append("no site answered. See `fedtab status`.")
+    memory: dict[str, int] = {}
+    if not problems:
+        schema, _ = conclude(agreement, profiles, None)
+        rows = {site: profile.train_rows for site, profile in profiles.items()}
+        # The strategy makes no difference to the estimate, and is for a run to accept or refuse.
+        memory = site_memory(
+            profiles, schema, make_plan(replace(config, strategy=None), schema, rows)
+        )
     if server_data and not problems:
         try:
-            agreement.warnings += _try_server_data(profiles, config, server_data)
+            agreement.warnings += _try_server_data(agreement, profiles, server_data)
         except FedtabError as error:
             problems.append(f"server_data: {error}")
     target = agreement.target
@@ -47,16 +58,18 @@ def check(
         "label": config.label,
         "task": target.task if target else None,
         "classes": list(names.values()),
-        "sites": {site: _site(profile, names) for site, profile in profiles.items()},
+        "sites": {
+            site: _site(p, names) | {"memory": memory.get(site)} for site, p in profiles.items()
+        },
         "columns": {name: _column(name, agreement) for name in columns},
     }
 
 
-def _try_server_data(profiles: dict[str, Profile], config: TableConfig, folder: Path) -> list[str]:
+def _try_server_data(agreement: Agreement, profiles: dict[str, Profile], folder: Path) -> list[str]:
     """Use the coordinator's own files as a run does, and give the warnings that they add."""
     if not folder.is_dir():
         return []
-    schema, log = agree(profiles, config, folder)
+    schema, log = conclude(agreement, profiles, folder)
     warnings = [line.removeprefix(WARNING) for line in log if line.startswith(f"{WARNING}mean.npy")]
     if (path := validation_file(folder)) and (unused := labelled_rows(path, schema).left_out):
         warnings.append(f"{path.name}: rows left out for a missing or unknown label: {unused:,}.")
@@ -65,9 +78,8 @@ def _try_server_data(profiles: dict[str, Profile], config: TableConfig, folder: 
 
 def _site(profile: Profile, classes: dict[str, str]) -> dict[str, Any]:
     counts = profile.label_counts
-    used = profile.train_rows + profile.validation_rows + profile.test_rows
     return {
-        "rows": used + sum(profile.left_out.values()),
+        "rows": profile.rows,
         "train_rows": profile.train_rows,
         "validation_rows": profile.validation_rows,
         "test_rows": profile.test_rows,

@@ -63,14 +63,18 @@ class RunFolder:
         files.write(self.path / "report.html", render(summary))
         return self.path / "report.html"
 
-    def close_if_abandoned(self, reason: str) -> None:
-        """Give a run whose ServerApp was killed the summary and report that it never wrote."""
+    def close(self, reason: str) -> Record:
+        """Give a run that has ended its results, which a ServerApp that is killed can't.
+
+        Even a checkpoint that tells the end may be without them, or beside an earlier attempt's.
+        """
         with self.claimed(new=False):
             record = self.checkpoints.load()
             if record.status == "running":
                 record.status, record.error = "failed", reason
                 self.checkpoints.save(record)
-                self.write_results(record)
+            self.write_results(record)
+            return record
 
     def _write_history(self, rounds: list[Round]) -> None:
         rows = [

@@ -17,12 +17,14 @@ from fedtab.messages import Describe, Finish, Job, Train
 from fedtab.metrics import Scores, merge, metrics, plausible, score
 from fedtab.networks.learner import Learner, learner_for
 from fedtab.plan import describe, make_plan
+from fedtab.resources import MB
 from fedtab.rounds import Chosen, Floats, Update
 from fedtab.schema import write_schema
 from serverapp import learning
 from serverapp.agreement import agree
 from serverapp.folder import RunFolder
 from serverapp.log import round_line, say
+from serverapp.memory import site_memory
 from serverapp.quorum import Quorum, drops_out
 from serverapp.record import Record, Round
 
@@ -55,6 +57,8 @@ class Run:
         say(f"Sites: {quote_some(rows, 8)}, with {sum(rows.values()):,} training rows")
         for note in notes:
             say(note[0].upper() + note[1:])
+        most = max(site_memory(record.profiles, schema, plan).values())
+        say(f"Memory: about {most // MB:,} MB at the largest site")
         record.job = Job(config.table, schema, plan)
         weights = self._learner.initial_weights(config.seed)
         record.learning = learning.start(plan, weights, self._learner.trainable_size)

@@ -1,12 +1,16 @@
 import os
+import signal
 
 from hypothesis import settings
 
-from fedtab.networks import QUIET
+from fedtab.networks import isolate_keras
 
-os.environ.update(QUIET)
+isolate_keras(os.environ)
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+
+# Under `nohup`, the commands that tests start would ignore a hangup too.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from clientapp.table import SiteTable
 from fedtab import codec
-from fedtab.config import TableConfig
+from fedtab.config import RunConfig, TableConfig
 from fedtab.policy import Policy
 from fedtab.profile import Profile
 from serverapp.agreement import agree
@@ -134,4 +134,4 @@ class Sites:
         return self.tables[site].split(self.config, self.schema())
 
     def findings(self):
-        return check(self.profiles, {}, self.config)
+        return check(self.profiles, {}, RunConfig(**vars(self.config)))

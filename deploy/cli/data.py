@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from deploy.cli.options import Config, Json, overrides
-from fedtab.config import TableConfig, parse_config
+from fedtab.config import RunConfig, parse_config
 from fedtab.errors import FedtabError, UsageError, quote
 
 Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
@@ -32,7 +32,7 @@ def check(
 
     values = overrides(config)
     if data is not None and on is None:
-        findings = _check_here(data, parse_config(values).table)
+        findings = _check_here(data, parse_config(values))
     elif on is not None and data is None:
         from deploy.submit import check_on
 
@@ -113,11 +113,13 @@ def evaluate(run: Run, file: File, as_json: Json = False) -> None:
             print(f"{name:<10}{value:.4g}" if abs(value) < 1000 else f"{name:<10}{value:,.0f}")
 
 
-def _check_here(data: Path, config: TableConfig) -> dict[str, Any]:
+def _check_here(data: Path, config: RunConfig) -> dict[str, Any]:
     """Do what the sites and the coordinator do before round 1, one file at a time."""
     from clientapp.table import SiteTable
+    from deploy.resources import COORDINATOR_BYTES
     from fedtab.layout import site_files
     from fedtab.policy import Policy
+    from fedtab.resources import available_memory, require_memory
     from serverapp.check import check as findings
 
     # One file's name is a path, which the result must not depend on.
@@ -125,12 +127,23 @@ def _check_here(data: Path, config: TableConfig) -> dict[str, Any]:
     profiles, errors = {}, {}
     for site, path in files.items():
         try:
-            profiles[site] = SiteTable(path, Policy()).profile(config)
+            profiles[site] = SiteTable(path, Policy()).profile(config.table)
         except FedtabError as error:
             errors[site] = str(error)
         else:
             _say("note", (f"site {quote(site)}: {text}" for text in profiles[site].remarks))
-    return findings(profiles, errors, config, data / "server_data")
+    found = findings(profiles, errors, config, data / "server_data")
+    needed = COORDINATOR_BYTES + sum(site["memory"] or 0 for site in found["sites"].values())
+    try:
+        require_memory(
+            needed,
+            available_memory(),
+            "a run of all sites on this machine",
+            "Free some, or choose a smaller model.",
+        )
+    except FedtabError as shortage:
+        _say("warning", [str(shortage)])  # Not a finding, since those hold on any machine.
+    return found
 
 
 @contextmanager

@@ -26,6 +26,9 @@ def up(
     compose: Annotated[bool, typer.Option("--compose", help="Run in containers.")] = False,
 ) -> None:
     """Leave a deployment running on this machine, as the connection local-deployment."""
+    from urllib.request import getproxies
+
+    from deploy import compose as containers
     from deploy import local
     from deploy.connections import LOCAL, connection_to, save_connection
     from fedtab import files
@@ -40,20 +43,17 @@ def up(
             running = lab.launch()
             if (running.data, running.compose, lab.sites()) != (launch.data, compose, sites):
                 raise FedtabError(f"a deployment of {running.data} is up. First run `fedtab down`.")
-            local.wait_until_online(connection_to(lab, LOCAL), sites, lambda _: "see `fedtab logs`")
+            (containers.revive if compose else local.revive)(lab)
         else:
             _take_down(lab)
             shutil.rmtree(lab.folder, ignore_errors=True)
             tell(f"Starting a SuperLink and {quote_some(sites)}, with TLS")
-            if compose:
-                from deploy.compose import up as start
-            else:
-                start = local.start
-            start(lab, launch)
+            (containers.up if compose else local.start)(lab, launch)
         if kept_as := save_connection(connection_to(lab, LOCAL)):
             tell(f"Your earlier connection {LOCAL} is now named {kept_as}.")
     tell(f"All {len(sites)} sites are online. Runs go to {lab.launch().runs}.")
-    tell(f"To train: flwr run . {LOCAL} --stream, or fedtab run --on {LOCAL}")
+    direct = "no_proxy='*' " if getproxies() else ""  # Flower's command would go through it.
+    tell(f"To train: {direct}flwr run . {LOCAL} --stream, or fedtab run --on {LOCAL}")
 
 
 def down() -> None:
@@ -124,7 +124,7 @@ def _status(on: str | None) -> dict[str, Any]:
     from deploy.connections import LOCAL, connection_to, read_connection
     from deploy.flower.control import Control, Unreachable
     from deploy.lab import certificate_warning
-    from deploy.services.processes import service_pids
+    from deploy.services.processes import is_running, service_pids
 
     found: dict[str, Any] = {"connection": on or LOCAL, "up": False, "sites": [], "warnings": []}
     lab = _lab(on)
@@ -136,9 +136,15 @@ def _status(on: str | None) -> dict[str, Any]:
     with suppress(Unreachable):
         online |= Control(connection, timeout=5).sites()
         found["up"] = True
+    # The SuperLink misses a site only after 20 s, and outlives its own supervisor for a moment.
+    own = lab if lab and lab.launch().data and not lab.launch().compose else None
+    if own and not is_running(own.state):
+        found["up"] = False
     for site in sorted(online):
-        pid = service_pids(local.kit_of(lab, site).state).get("supernode") if lab else None
-        found["sites"].append({"name": site, "online": online[site], "pid": pid})
+        state = local.kit_of(own, site).state if own else None
+        pid = service_pids(state).get("supernode") if state else None
+        is_online = online[site] and (state is None or is_running(state))
+        found["sites"].append({"name": site, "online": is_online, "pid": pid})
     return found | {
         "address": connection.address,
         "superlink_pid": service_pids(lab.state).get("superlink") if lab else None,

@@ -73,6 +73,8 @@ def _grid(findings: dict[str, Any], sites: Sequence[str]) -> Table:
 
     add("Rows", (f"{site['rows']:,}" for site in counts))
     add("  for training", (f"{site['train_rows']:,}" for site in counts))
+    if all(site.get("memory") for site in counts):
+        add("Needs memory", (f"{site['memory'] >> 20:,} MB" for site in counts))
     labels = {
         name: [f"{site['labels'][name]:,}" if name in site["labels"] else "-" for site in counts]
         for name in findings["classes"]

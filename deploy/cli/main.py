@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Annotated, Any, NoReturn
 
@@ -11,7 +12,7 @@ import typer
 
 import fedtab
 from deploy.cli import data, deployment, lab, site, train
-from deploy.services.processes import environment
+from deploy.services.processes import ending_signals, environment
 from fedtab.errors import FedtabError, UsageError
 
 app = typer.Typer(
@@ -63,19 +64,28 @@ app.add_typer(site.app, name="site")
 
 
 def _end(message: str, cause: BaseException, status: int) -> NoReturn:
-    print(message, *getattr(cause, "__notes__", []), sep="\n", file=sys.stderr)
+    with suppress(OSError):  # The terminal may be gone.
+        print(message, *getattr(cause, "__notes__", []), sep="\n", file=sys.stderr)
     sys.exit(status)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    # A closing terminal and its shell each send one, and the second would cut the clean-up short.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def main() -> None:
     os.environ.update(environment())
     # A shell starts background jobs with SIGINT ignored, and `kill` should clean up as Ctrl-C does.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    for number in ending_signals():
+        signal.signal(number, _interrupt)
     try:
         app(prog_name="fedtab")
     except FedtabError as error:
         _end(f"error: {error}", error, 2 if isinstance(error, UsageError) else 1)
+    except MemoryError as error:
+        _end("error: the memory ran out. Free some, or use a smaller table.", error, 1)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         _end(f"error: {where}{error.strerror or error}", error, 1)

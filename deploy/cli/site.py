@@ -50,6 +50,9 @@ def start(
     compose: ways.Compose = False,
     foreground: ways.Foreground = False,
     systemd: ways.Systemd = False,
+    keep_proxy: Annotated[
+        bool, typer.Option("--keep-proxy", help="Use the last start's proxy, not this shell's.")
+    ] = False,
 ) -> None:
     """Join the lab, after the same tests as `check`. The site only makes outbound connections."""
     from deploy import diagnosis, kit_zip, site
@@ -64,8 +67,11 @@ def start(
     if not table.is_file() and not foreground:
         raise UsageError(f"--data takes a file, but {quote(table)} is not one.")
     launch, settings = SiteLaunch(str(table), compose), kit.settings()
+    proxy = kit.proxy() if keep_proxy else kit.proxy_from_environment()
     if systemd:
-        print(unit("site", "site", "start", kit.folder, "--foreground", "--data", table), end="")
+        kit.record_proxy(proxy)  # Anyone can read a unit, so it must hold no password.
+        options = ["--foreground", "--keep-proxy", "--data", table]
+        print(unit("site", "site", "start", kit.folder, *options), end="")
         return
     if not foreground and site.is_running(kit) and launch == kit.launch():
         if not kit.node_id.exists():
@@ -74,11 +80,11 @@ def start(
             )
         tell(f"Site {quote(settings.name)} is running already.")
         return
-    site.prepare(kit, launch)
+    site.prepare(kit, launch, proxy)
     if foreground:  # No checks, since at boot the network or the coordinator may still be to come.
         ways.become_service("site", kit.folder, "--data", table)
     sign_off(kit)  # After a power cut, the SuperLink may still count the site as online.
-    findings = list(diagnosis.diagnose(kit, table))
+    findings = list(diagnosis.diagnose(kit, table, proxy))
     tell("\n".join(map(_line, findings)))
     if problems := _problems(findings):
         raise FedtabError(f"the site wasn't started: {', '.join(problems)}.")

@@ -9,16 +9,25 @@ import traceback
 from pathlib import Path
 
 from deploy.flower import forks
+from deploy.kit import Kit
 
 
-def _end_with_supervisor(supervisor: int) -> None:
+def _end_with_supervisor(supervisor: int, program: str, folder: Path) -> None:
+    """If the supervisor is killed, do what it would have done at the end."""
     while os.getppid() == supervisor:
-        time.sleep(0.5)
-    os.killpg(0, signal.SIGKILL)
+        time.sleep(0.25)
+    try:
+        if program == "flower-supernode":
+            from deploy.flower.fleet import sign_off
+
+            sign_off(Kit(folder))
+    finally:
+        os.killpg(0, signal.SIGKILL)
 
 
 def main(program: str, folder: str, *arguments: str) -> None:
-    threading.Thread(target=_end_with_supervisor, args=(os.getppid(),), daemon=True).start()
+    watched = (os.getppid(), program, Path(folder))
+    threading.Thread(target=_end_with_supervisor, args=watched, daemon=True).start()
     if program == "flower-superlink":
         from deploy.flower import superlink
 

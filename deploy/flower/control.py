@@ -4,8 +4,9 @@ import hashlib
 import io
 import ssl
 import threading
+import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,18 +19,33 @@ from flwr.proto.fab_pb2 import Fab
 from flwr.proto.federation_config_pb2 import SimulationConfig
 from flwr.supercore.control import ControlHttpClient
 
+from deploy.address import Address
 from deploy.connections import Connection
+from deploy.flower.routing import connect_through
+from deploy.proxy import proxy_for
 from fedtab.config import Value
-from fedtab.errors import FedtabError, quote
+from fedtab.errors import FedtabError, UsageError, quote
+
+_SILENT_SECONDS = 5
+_Piece = routes.StreamLogsResponse | Exception | None
 
 
 class Unreachable(FedtabError):
     """The SuperLink gave no answer."""
 
+    @property
+    def is_down(self) -> bool:
+        """Nothing listens at its port. Otherwise it may only be slow, or the network cut."""
+        cause: BaseException | None = self
+        while cause and not isinstance(cause, ConnectionRefusedError):
+            cause = cause.__cause__ or cause.__context__
+        return cause is not None
+
 
 @dataclass(frozen=True)
 class Outcome:
     pending: bool
+    finished: bool
     completed: bool
     details: str
 
@@ -66,6 +82,13 @@ class Control:
         except OSError as error:
             raise FedtabError(f"can't read {connection.ca_certificate}: {error}") from error
         url = f"{'http' if connection.insecure else 'https'}://{connection.address}"
+        try:
+            parts = httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise UsageError(
+                f"the address of {quote(connection.name)} is not HOST:PORT. Mend the Flower config."
+            ) from error
+        connect_through(proxy_for(Address(parts.host, parts.port or 0), parts.scheme))
         self._client = ControlHttpClient(url, verify=context, timeout=timeout)
 
     def sites(self) -> dict[str, bool]:
@@ -98,45 +121,68 @@ class Control:
         with self._explained():
             return self._client.StartRun(request).run_id
 
-    def lines(self, run_id: int) -> Iterator[str]:
-        """The run's log, until the run ends or the SuperLink stops answering."""
-        pieces: Queue[str | Exception | None] = Queue()
-
-        def read() -> None:
-            try:
-                for piece in self._client.StreamLogs(routes.StreamLogsRequest(run_id=run_id)):
-                    pieces.put(piece.log_output)
-            except Exception as error:
-                pieces.put(error)
-            pieces.put(None)
-
-        # The stream has no timeout, and a long round is silent, so a thread reads it.
-        threading.Thread(target=read, daemon=True).start()
-        rest = ""
+    def lines(self, run_id: int, outcome: Callable[[], Outcome]) -> Iterator[str]:
+        """The run's whole log. When it is silent or breaks off, `outcome` may raise to end it."""
+        rest, after = "", 0.0
+        pieces = self._stream(run_id, after)
         while True:
             try:
-                piece = pieces.get(timeout=10)
+                piece = pieces.get(timeout=_SILENT_SECONDS)
             except Empty:
-                self.outcome(run_id)
+                if outcome().finished:  # A connection that a firewall has forgotten never ends.
+                    pieces = self._stream(run_id, after)
                 continue
             if piece is None:
                 return
             if isinstance(piece, Exception):
-                with self._explained():
-                    raise piece
-            *whole, rest = (rest + piece).split("\n")
+                outcome()
+                if not isinstance(piece, httpx.TransportError):
+                    with self._explained():
+                        raise piece
+                time.sleep(0.2)
+                pieces = self._stream(run_id, after)
+                continue
+            *whole, rest = (rest + piece.log_output).split("\n")
+            after = piece.latest_timestamp
             yield from whole
 
-    def outcome(self, run_id: int) -> Outcome:
+    def outcome(self, run_id: int) -> Outcome | None:
+        """None if the SuperLink doesn't know the run, as after a restart."""
         with self._explained():
-            runs = self._client.ListRuns(routes.ListRunsRequest(run_id=run_id)).run_dict
+            try:
+                runs = self._client.ListRuns(routes.ListRunsRequest(run_id=run_id)).run_dict
+            except httpx.HTTPStatusError as error:
+                if error.response.status_code == httpx.codes.NOT_FOUND:
+                    return None
+                raise
         status = runs[run_id].status
-        details = "the run was stopped" if status.sub_status == "stopped" else status.details
-        return Outcome(status.status == "pending", status.sub_status == "completed", details)
+        return Outcome(
+            pending=status.status == "pending",
+            finished=status.status == "finished",
+            completed=status.sub_status == "completed",
+            details="the run was stopped" if status.sub_status == "stopped" else status.details,
+        )
 
     def stop(self, run_id: int) -> None:
-        with suppress(httpx.HTTPError):
+        """A refusal means that the run has ended already."""
+        with self._explained(), suppress(httpx.HTTPStatusError):
             self._client.StopRun(routes.StopRunRequest(run_id=run_id))
+
+    def _stream(self, run_id: int, after: float) -> "Queue[_Piece]":
+        """The stream has no timeout, and a long round is silent, so a thread reads it."""
+        pieces: Queue[_Piece] = Queue()
+        request = routes.StreamLogsRequest(run_id=run_id, after_timestamp=after)
+
+        def read() -> None:
+            try:
+                for piece in self._client.StreamLogs(request):
+                    pieces.put(piece)
+            except Exception as error:
+                pieces.put(error)
+            pieces.put(None)
+
+        threading.Thread(target=read, daemon=True).start()
+        return pieces
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -11,7 +11,10 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from deploy.flower.control import trusting
+from deploy.flower.routing import connect_through
 from deploy.kit import Kit
+from deploy.proxy import Proxy
+from fedtab.errors import FedtabError
 
 HEARTBEAT_SECONDS = 10
 """The shortest that Flower allows. A site that is silent for twice as long is offline."""
@@ -25,7 +28,8 @@ def site_keys(kit: Kit) -> tuple[ec.EllipticCurvePrivateKey, ec.EllipticCurvePub
     return key, key.public_key()
 
 
-def fleet_client(kit: Kit, timeout: float) -> FleetHttpClient:
+def fleet_client(kit: Kit, proxy: Proxy, timeout: float) -> FleetHttpClient:
+    connect_through(proxy)
     return FleetHttpClient(
         f"https://{kit.settings().coordinator}",
         interceptors=[NodeAuthHttpInterceptor(*site_keys(kit))],
@@ -39,8 +43,8 @@ def sign_off(kit: Kit) -> None:
 
     The coordinator then stops waiting for it, and the next SuperNode can use the key at once.
     """
-    with suppress(OSError, ValueError, httpx.HTTPError):
+    with suppress(OSError, ValueError, FedtabError, httpx.HTTPError):
         node_id = int(kit.node_id.read_text())
         kit.node_id.unlink()
-        with fleet_client(kit, timeout=2) as client:
+        with fleet_client(kit, kit.proxy(), timeout=2) as client:
             client.DeactivateNode(DeactivateNodeRequest(node_id=node_id))

@@ -8,6 +8,7 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 
 from deploy.flower.fleet import HEARTBEAT_SECONDS, fleet_client, site_keys
 from deploy.kit import Kit
+from deploy.proxy import Proxy
 
 
 class Standing(Enum):
@@ -17,7 +18,7 @@ class Standing(Enum):
     BAD_TIMESTAMP = auto()
 
 
-def standing(kit: Kit, timeout: float, may_take: bool) -> Standing:
+def standing(kit: Kit, proxy: Proxy, timeout: float, may_take: bool) -> Standing:
     """Flower has one refusal for a key that is unknown and for one that is online.
 
     But it looks the key up before it checks the heartbeat interval, so a request with an impossible
@@ -25,7 +26,7 @@ def standing(kit: Kit, timeout: float, may_take: bool) -> Standing:
     key must be taken for a moment; without `may_take`, a known key counts as free.
     """
     key = public_key_to_bytes(site_keys(kit)[1])
-    with fleet_client(kit, timeout) as client:
+    with fleet_client(kit, proxy, timeout) as client:
         try:
             client.ActivateNode(ActivateNodeRequest(public_key=key, heartbeat_interval=0))
         except httpx.HTTPStatusError as error:

@@ -13,12 +13,16 @@ from flwr.cli.install import install_from_fab
 from flwr.supercore import logger
 from flwr.supercore.retry import http_retry
 
+from deploy.flower.routing import connect_through
+from deploy.proxy import Proxy
+
 _RUNNER = import_module("flwr.superlink.runtime.run_serverapp")  # A function hides this name.
 REPORTED = 200
 """The exit status of a process that has told the SuperLink how its run ended."""
 
 
 def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
+    connect_through(Proxy())
     if simulate:
         _keep_ray_on_this_machine()
     module = import_module("flwr.simulation.app") if simulate else _RUNNER

@@ -16,7 +16,9 @@ from flwr.supercore.runtime import RuntimeHttpClient
 
 from deploy.flower import forks, serverapp
 from deploy.flower.control import trusting
+from deploy.flower.routing import connect_through
 from deploy.lab import Lab
+from deploy.proxy import Proxy
 
 _WANTED = AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP, TaskType.SIMULATION])
 
@@ -25,6 +27,7 @@ def run(folder: Path) -> None:
     lab = Lab(folder)
     address = f"127.0.0.1:{lab.launch().port}"
     ca = lab.ca_certificate.read_bytes()
+    connect_through(Proxy())
     client = RuntimeHttpClient(f"https://{address}", verify=trusting(lab.ca_certificate))
     # Tokens are on disk so that runs which died with an earlier SuperExec get their verdict too.
     tokens = lab.state / "tokens"

@@ -27,6 +27,7 @@ from flwr.supernode.nodestate import NodeStateFactory
 
 from deploy.flower import forks
 from deploy.flower.fleet import HEARTBEAT_SECONDS, UPLOAD_SECONDS, site_keys
+from deploy.flower.routing import connect_through
 from deploy.kit import Kit
 from deploy.services.doorkeeper import Doorkeeper
 from fedtab import files
@@ -50,7 +51,10 @@ def run(folder: Path, data: str, health: str) -> None:
         return run_id
 
     vars(loop)["_pull_and_store_message"] = pull_and_answer
+    connect_through(kit.proxy())
     vars(http_retry)["MAX_RETRY_DELAY"] = 2
+    # While the coordinator is away, a proxy answers with an error of its own.
+    vars(http_retry)["_RETRYABLE_TRANSPORT_ERRORS"] += (httpx.ProxyError,)
     client_defaults: Any = ProtobufClient.__init__.__kwdefaults__
     client_defaults["timeout"] = httpx.Timeout(client_defaults["timeout"], write=UPLOAD_SECONDS)
     for module in (heartbeat, fleet_http_connection):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -10,9 +11,8 @@ from pathlib import Path
 
 from deploy.kit import Kit
 from deploy.lab import Lab
-from deploy.services.processes import LOCK, python
+from deploy.services.processes import is_running, python
 from deploy.services.supervisor import Program, supervise
-from fedtab import files
 from fedtab.errors import FedtabError
 
 
@@ -37,7 +37,7 @@ def coordinator(lab: Lab, health: str) -> list[Program]:
 def site(kit: Kit, data: Path, health: str) -> list[Program]:
     from deploy.flower.fleet import sign_off
 
-    if not files.is_locked(kit.state / LOCK):
+    if not is_running(kit.state):
         sign_off(kit)  # After a power cut, the SuperLink may still count the site as online.
     command = python("deploy.flower", "flower-supernode", kit.folder, data, health)
     return [Program("supernode", command, after_exit=lambda: sign_off(kit))]
@@ -69,6 +69,7 @@ def main() -> None:
     parser.add_argument("--mounted", action="store_true", help="the table is a bind mount")
     parser.add_argument("--health", default="", help="HOST:PORT for Flower's gRPC health service")
     parser.add_argument("--owner", type=int, help="end when this parent process is gone")
+    parser.add_argument("--temporary", type=Path, help="a folder to remove once the owner is gone")
     options = parser.parse_args()
     folder = options.folder.absolute()
     if options.service == "site":
@@ -79,6 +80,8 @@ def main() -> None:
     else:
         programs = coordinator(Lab(folder), options.health)
         supervise(Lab(folder).state, programs, options.owner)
+    if options.temporary and os.getppid() != options.owner:
+        shutil.rmtree(options.temporary, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -13,26 +14,30 @@ from pathlib import Path
 import psutil
 
 from fedtab import files
-from fedtab.networks import QUIET
+from fedtab.networks import isolate_keras
 
 LOCK, LOG, PIDS = "supervisor.lock", "service.log", "pids.json"
 _SERVICES = "deploy.services"
 
 
 def environment() -> dict[str, str]:
-    """For every process that we start: nothing calls out, and loopback bypasses any proxy."""
-    no_proxy = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
-    quiet = {**QUIET, "OPENBLAS_NUM_THREADS": "1"}
+    """For every process that we start: nothing calls out, and the user's Keras has no say."""
     fixed = {
         "FLWR_TELEMETRY_ENABLED": "0",
         "FLWR_DISABLE_UPDATE_CHECK": "1",
         "RAY_USAGE_STATS_ENABLED": "0",
-        "KERAS_BACKEND": "tensorflow",
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
-        "no_proxy": ",".join(dict.fromkeys(["127.0.0.1", *filter(None, no_proxy.split(","))])),
     }
-    return quiet | dict(os.environ) | fixed
+    variables = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **fixed}
+    isolate_keras(variables)
+    return variables
+
+
+def ending_signals() -> list[signal.Signals]:
+    """A closed terminal ends us too, unless `nohup` has said otherwise."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGTERM, signal.SIGINT, *hangup]
 
 
 def python(module: str, *arguments: object) -> list[str]:
@@ -46,10 +51,13 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def start_service(state: Path, *arguments: object, temporary: bool = False) -> None:
-    """Start `python -m deploy.services`. A temporary one ends with this process, even if killed."""
+def start_service(state: Path, *arguments: object, temporary: Path | None = None) -> None:
+    """Start `python -m deploy.services`.
+
+    One in a `temporary` folder ends with this process, even if that is killed, and removes it.
+    """
     state.mkdir(0o700, parents=True, exist_ok=True)
-    owner = ("--owner", os.getpid()) if temporary else ()
+    owner = ("--owner", os.getpid(), "--temporary", temporary) if temporary else ()
     with (state / LOG).open("ab") as log:
         subprocess.Popen(
             python(_SERVICES, *arguments, *owner),
@@ -61,13 +69,17 @@ def start_service(state: Path, *arguments: object, temporary: bool = False) -> N
         )
 
 
+def is_running(state: Path) -> bool:
+    return files.is_locked(state / LOCK)
+
+
 def service_pids(state: Path) -> dict[str, int]:
     """Process ids by program name, with "supervisor". Empty unless the service runs here."""
     with suppress(OSError, ValueError, psutil.Error):
         pids: dict[str, int] = json.loads((state / PIDS).read_text())
         # The id alone proves nothing: it may be from before a reboot, or from a container.
         command = psutil.Process(pids["supervisor"]).cmdline()
-        if files.is_locked(state / LOCK) and _SERVICES in command:
+        if is_running(state) and _SERVICES in command:
             return pids
     return {}
 

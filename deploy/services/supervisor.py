@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from deploy.services.processes import LOCK, LOG, PIDS, end_all, environment
+from deploy.services.processes import LOCK, LOG, PIDS, end_all, ending_signals, environment
 from fedtab import files
 from fedtab.errors import FedtabError
 
@@ -24,6 +24,7 @@ _TICK = 0.1
 _LONGEST_PAUSE = 10.0
 _STEADY_AFTER = 15.0
 _LOG_BYTES = 10 * 2**20
+_LONGEST_TMPDIR = 20
 
 
 @dataclass
@@ -43,7 +44,7 @@ class _Child:
     scratch: str = ""
 
     def start(self, state: Path) -> None:
-        self.scratch = tempfile.mkdtemp(prefix="ft")  # Short, since sockets go in it.
+        self.scratch = _make_scratch()
         places = {"FLWR_HOME": str(state / "flwr"), "TMPDIR": self.scratch}
         env = environment() | places | self.program.env
         self.start_at = time.monotonic()
@@ -77,7 +78,7 @@ def supervise(state: Path, programs: Sequence[Program], owner: int | None = None
     """Run the programs until a signal comes, or until `owner`, the parent process, is gone."""
     state.mkdir(0o700, parents=True, exist_ok=True)
     stop: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in ending_signals():
         signal.signal(number, lambda received, _: stop.append(received))
     children = [_Child(program) for program in programs]
     with files.locked(state / LOCK, 2, f"the service of {state.parent} is already running"):
@@ -89,6 +90,18 @@ def supervise(state: Path, programs: Sequence[Program], owner: int | None = None
             end_all(psutil.Process().children(), patience=4)
             for child in children:
                 child.clear_away()
+
+
+def _make_scratch() -> str:
+    """A program's own TMPDIR. Its sockets go deep into it, and their paths end at 107 bytes."""
+    is_short = len(tempfile.gettempdirb()) <= _LONGEST_TMPDIR
+    try:
+        return tempfile.mkdtemp(prefix="ft", dir=None if is_short else "/tmp")
+    except OSError as error:
+        raise FedtabError(
+            f"can't make a folder for sockets: {error}. "
+            f"Set TMPDIR to a writable folder whose path has up to {_LONGEST_TMPDIR} characters."
+        ) from error
 
 
 def _tend(children: list[_Child], state: Path) -> None:

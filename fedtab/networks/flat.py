@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedtab.errors import FedtabError
+from fedtab.footprint import MOST_ACTIVATIONS
 from fedtab.rounds import Floats
 
 
@@ -26,6 +27,10 @@ class FlatModel:
         weights = {id(variable) for variable in model.non_trainable_weights}
         self._travels = [id(variable) in weights for variable in self._buffers]
         self.trainable_size = sum(math.prod(v.shape) for v in self._trainable)
+        self.activations = _activations(model)
+        """How many numbers one row becomes on its way through."""
+        self.most_rows = max(1, MOST_ACTIVATIONS // self.activations)
+        """To be sent through at one time."""
         self.embedding_width = 0
         self._model = model
         if embedding:
@@ -89,6 +94,13 @@ def unflatten(weights: Floats, variables: Sequence[keras.Variable]) -> list[Any]
         )
     pieces = np.split(weights, np.cumsum(sizes, dtype=int))
     return [p.reshape(v.shape).astype(v.dtype) for p, v in zip(pieces, variables, strict=False)]
+
+
+def _activations(operation: Any) -> int:
+    if isinstance(operation, keras.Model):
+        return sum(map(_activations, getattr(operation, "operations", operation.layers)))
+    outputs = [output for output in keras.tree.flatten(operation.output) if output is not None]
+    return sum(math.prod(filter(None, output.shape[1:])) for output in outputs)
 
 
 def _embedding(model: keras.Model) -> Any:

@@ -14,7 +14,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from fedtab import footprint
 from fedtab.errors import FedtabError
+from fedtab.inputs import Matrix
 from fedtab.networks.architectures import build
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel, flatten, unflatten
@@ -23,8 +25,6 @@ from fedtab.plan import Plan
 from fedtab.rounds import Floats
 from fedtab.schema import Schema
 
-_PREDICTION_ROWS = 2048
-
 
 class Learner:
     """Holds no weights of its own, so it can serve any round of any run with its blueprint."""
@@ -32,14 +32,21 @@ class Learner:
     def __init__(self, blueprint: Blueprint, batch_size: int, strategy: str = "fedavg") -> None:
         _use_one_thread()
         self._blueprint = blueprint
+        footprint.require_room(footprint.of_blueprint(blueprint, batch_size))
         self._keras_model = _build_seeded(blueprint, 0)
         self._model = FlatModel(self._keras_model, embedding=strategy == "fedproto")
         self.trainable_size = self._model.trainable_size
+        self.most_rows = min(footprint.PREDICTION_ROWS, self._model.most_rows)
+        """To be predicted for at one time."""
+        is_custom = ":" in blueprint.model
+        if is_custom:  # Its size is known only now, and its batches are never split.
+            activations = batch_size * self._model.activations
+            footprint.require_room(footprint.of_network(self.trainable_size, activations))
         self.loop = Loop(
             self._model,
             blueprint.outputs,
             batch_size,
-            may_pad=":" not in blueprint.model,
+            may_pad=not is_custom,
             track_gradient=strategy == "scaffold",
         )
 
@@ -58,11 +65,11 @@ class Learner:
         each = np.array([kernels.get(id(variable), 0) for variable in variables], np.float32)
         return np.repeat(each, [math.prod(variable.shape) for variable in variables])
 
-    def predict(self, weights: Floats, x: Floats) -> Floats:
+    def predict(self, weights: Floats, x: Matrix) -> Floats:
         """[rows, classes] probabilities, or [rows, 1] standardised values for regression."""
         return self._apply(weights, x, 0, self._blueprint.outputs)
 
-    def embed(self, weights: Floats, x: Floats) -> Floats:
+    def embed(self, weights: Floats, x: Matrix) -> Floats:
         """[rows, embedding width]: what the last layer sees. For FedProto only."""
         return self._apply(weights, x, 1, self._model.embedding_width)
 
@@ -90,15 +97,14 @@ class Learner:
         softmax = keras.layers.Softmax(name="fedtab_probabilities")
         return keras.Model(model.inputs[0], softmax(model.outputs[0]))
 
-    def _apply(self, weights: Floats, x: Floats, output: int, width: int) -> Floats:
+    def _apply(self, weights: Floats, x: Matrix, output: int, width: int) -> Floats:
         trainable = tf.constant(weights[: self.trainable_size])
         buffers = self._model.buffers(weights, np.random.default_rng(0))
         result = np.empty((len(x), width), np.float32)
-        for start in range(0, len(x), _PREDICTION_ROWS):
-            part = slice(start, start + _PREDICTION_ROWS)
-            result[part] = self._forward(trainable, buffers, tf.constant(x[part], "float32"))[
-                output
-            ]
+        for start in range(0, len(x), self.most_rows):
+            part = slice(start, start + self.most_rows)
+            rows = tf.constant(np.asarray(x[part]), "float32")
+            result[part] = self._forward(trainable, buffers, rows)[output]
         return result
 
     @cached_property

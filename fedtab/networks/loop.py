@@ -3,6 +3,9 @@
 XLA compiles for fixed shapes. So the loop always takes a *chunk* of the same number of batches,
 with a count of how many are real, and a short batch is padded with rows that weigh nothing. One
 compilation then serves every number of rows, and a table is never copied whole.
+
+A batch that would take too much memory goes through in *microbatches*, whose gradients add up to
+one step.
 """
 
 from collections.abc import Iterable, Iterator
@@ -58,8 +61,16 @@ class _State(NamedTuple):
     momentum: Any
     squares: Any
     gradient_sum: Any
+    accumulated: Any
+    """The gradient of the present batch's microbatches so far."""
     loss_sum: Any
     steps: Any
+
+
+class _Microbatch(NamedTuple):
+    rows: Batch
+    batch_rows: int
+    is_last: bool
 
 
 class _Settings(NamedTuple):
@@ -75,7 +86,8 @@ class Loop:
     """Gives what `model.fit` gives with Adam on the same batches.
 
     Padding is only sound if rows don't affect each other, as they do in BatchNorm. Without
-    `may_pad`, a short batch goes through a plain graph of the same code, which takes any shape.
+    `may_pad`, a short batch goes through a plain graph of the same code, which takes any shape,
+    and no batch is split.
     """
 
     def __init__(
@@ -83,7 +95,8 @@ class Loop:
     ) -> None:
         self._model = model
         self._outputs = outputs
-        self._batch_size = batch_size
+        self._accumulates = may_pad and batch_size > model.most_rows
+        self._batch_size = model.most_rows if self._accumulates else batch_size
         self._may_pad = may_pad
         self._track_gradient = track_gradient
         self._compiled = tf.function(self._run, jit_compile=True, autograph=False)
@@ -102,16 +115,19 @@ class Loop:
         length = max(1, min(_CHUNK_BATCHES, _CHUNK_CELLS // (self._batch_size * rows.x.shape[1])))
         seen = 0
         for chunk in self._chunks(batches, length):
-            sizes = np.array([len(batch) for batch in chunk])
+            sizes = np.array([len(part.rows) for part in chunk])
             compiled = self._may_pad or sizes[0] == self._batch_size
             shape = (length, self._batch_size) if compiled else (1, sizes[0])
             real = np.zeros(shape, bool)
             real[: len(chunk)] = np.arange(shape[1]) < sizes[:, None]
-            picks = np.full(shape, chunk[0][0])
-            picks[real] = np.concatenate(chunk)
-            data = rows.x.take(picks, axis=0), rows.y.take(picks), real.astype(np.float32)
+            picks = np.full(shape, chunk[0].rows[0])
+            picks[real] = np.concatenate([part.rows for part in chunk])
+            wholes = np.zeros((shape[0], 2), np.float32)
+            wholes[: len(chunk)] = [(part.batch_rows, part.is_last) for part in chunk]
+            x = np.asarray(rows.x[picks.ravel()]).reshape(*shape, -1)
+            data = x, rows.y.take(picks), real.astype(np.float32), wholes
             run = self._run_compiled if compiled else self._plain
-            state = run(state, settings, *map(tf.constant, data), tf.constant(len(chunk)))
+            state = run(state, settings, tuple(map(tf.constant, data)), tf.constant(len(chunk)))
             seen += int(sizes.sum())
         steps = float(state.steps)
         return Fit(
@@ -121,23 +137,29 @@ class Loop:
             gradient=np.asarray(state.gradient_sum) / steps,
         )
 
-    def _chunks(self, batches: Iterable[Batch], length: int) -> Iterator[list[Batch]]:
-        chunk: list[Batch] = []
+    def _chunks(self, batches: Iterable[Batch], length: int) -> Iterator[list[_Microbatch]]:
+        size = self._batch_size
+        chunk: list[_Microbatch] = []
         for batch in batches:
-            apart = len(batch) < self._batch_size and not self._may_pad
-            if chunk and (apart or len(chunk) == length):
-                yield chunk
-                chunk = []
-            if apart:
-                yield [batch]
-            else:
-                chunk.append(batch)
+            for start in range(0, len(batch), size):
+                part = _Microbatch(
+                    batch[start : start + size], len(batch), start + size >= len(batch)
+                )
+                apart = len(batch) < size and not self._may_pad
+                if chunk and (apart or len(chunk) == length):
+                    yield chunk
+                    chunk = []
+                if apart:
+                    yield [part]
+                else:
+                    chunk.append(part)
         if chunk:
             yield chunk
 
     def _start(self, weights: Floats, descent: Descent, rng: np.random.Generator) -> _State:
         size = self._model.trainable_size
         squares = zeros = tf.constant(np.zeros(size, np.float32))
+        unused = tf.constant(np.zeros(0, np.float32))
         if descent.moments is not None:
             squares = tf.constant(descent.moments * (1 - _BETA_2**descent.moment_steps))
         return _State(
@@ -145,7 +167,8 @@ class Loop:
             buffers=self._model.buffers(weights, rng),
             momentum=zeros,
             squares=squares,
-            gradient_sum=zeros if self._track_gradient else tf.constant(np.zeros(0, np.float32)),
+            gradient_sum=zeros if self._track_gradient else unused,
+            accumulated=zeros if self._accumulates else unused,
             loss_sum=tf.constant(0.0),
             steps=tf.constant(0.0),
         )
@@ -173,27 +196,29 @@ class Loop:
             self._compiled = self._plain
             return self._plain(*arguments)
 
-    def _run(
-        self, state: _State, settings: _Settings, x: Any, y: Any, real: Any, count: Any
-    ) -> Any:
-        """Train on the first `count` batches of x [batches, rows, width]."""
+    def _run(self, state: _State, settings: _Settings, data: tuple[Any, ...], count: Any) -> Any:
+        """Train on the first `count` batches. Each of `data` is [batches, ...], for `_step`."""
 
         # XLA makes slow code of cutting and joining vectors, so that is done outside the loop.
         cut = self._model.cut
         vectors = ["trainable", "momentum", "squares"]
         if self._track_gradient:
             vectors.append("gradient_sum")
+        if self._accumulates:
+            vectors.append("accumulated")
         state = state._replace(**{name: cut(getattr(state, name)) for name in vectors})
         settings = settings._replace(pull=cut(settings.pull), push=cut(settings.push))
 
         def advance(i: Any, state: _State) -> tuple[Any, _State]:
-            return i + 1, self._step(state, settings, *(tf.gather(a, i) for a in (x, y, real)))
+            return i + 1, self._step(state, settings, *(tf.gather(a, i) for a in data))
 
         _, state = tf.while_loop(lambda i, _: i < count, advance, (0, state), parallel_iterations=1)
         return state._replace(**{name: _joined(getattr(state, name)) for name in vectors})
 
-    def _step(self, state: _State, settings: _Settings, x: Any, y: Any, real: Any) -> _State:
-        rows = tf.reduce_sum(real)
+    def _step(
+        self, state: _State, settings: _Settings, x: Any, y: Any, real: Any, whole: Any
+    ) -> Any:
+        rows, is_last = tf.unstack(whole, 2)
         with tf.GradientTape() as tape:
             tape.watch(state.trainable)
             logits, hidden, buffers, own = self._model(state.trainable, state.buffers, x, True)
@@ -206,6 +231,18 @@ class Loop:
                 objective += _PROTOTYPE_PULL * tf.reduce_sum(gaps * known) / rows
         raws = tape.gradient(objective, state.trainable, unconnected_gradients="zero")
         raws = [tf.convert_to_tensor(raw) for raw in raws]
+        state = state._replace(buffers=buffers, loss_sum=state.loss_sum + loss * rows)
+        if not self._accumulates:
+            return self._descend(state, settings, raws)
+        raws = list(map(tf.add, state.accumulated, raws))
+        emptied = state._replace(accumulated=list(map(tf.zeros_like, raws)))
+        return tf.cond(
+            is_last > 0,
+            lambda: self._descend(emptied, settings, raws),
+            lambda: state._replace(accumulated=raws),
+        )
+
+    def _descend(self, state: _State, settings: _Settings, raws: list[Any]) -> _State:
         steps = state.steps + 1
         unbias = tf.sqrt(1 - _BETA_2 ** (steps + settings.moment_steps)) / (1 - _BETA_1**steps)
 
@@ -221,13 +258,11 @@ class Loop:
         gradient_sum = state.gradient_sum
         if self._track_gradient:
             gradient_sum = list(map(tf.add, gradient_sum, raws))
-        return _State(
+        return state._replace(
             trainable=trainable,
-            buffers=buffers,
             momentum=momentum,
             squares=squares,
             gradient_sum=gradient_sum,
-            loss_sum=state.loss_sum + loss * rows,
             steps=steps,
         )
 

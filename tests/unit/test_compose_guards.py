@@ -5,10 +5,11 @@ import socket
 import pytest
 import yaml
 
-from deploy import compose, docker, gateway, kit_zip, membership, site
+from deploy import compose, coordinator, docker, gateway, kit_zip, membership, site
 from deploy.address import Address
 from deploy.kit import SiteLaunch
 from deploy.lab import Launch
+from deploy.proxy import Proxy
 from fedtab.errors import FedtabError, UsageError
 
 
@@ -72,8 +73,50 @@ def test_a_folder_that_holds_the_ca_s_key_is_never_mounted(lab, calls, tmp_path)
 
 def test_a_container_can_t_join_a_lab_on_loopback(lab, calls):
     with pytest.raises(UsageError, match="loopback"):
-        site.prepare(kit_zip.open_kit(lab.kit_zip("a")), SiteLaunch("table.csv", compose=True))
+        site.prepare(
+            kit_zip.open_kit(lab.kit_zip("a")), SiteLaunch("table.csv", compose=True), Proxy()
+        )
     assert lab.settings().listen == "127.0.0.1:9092"
+
+
+def test_a_container_can_t_use_a_proxy_on_loopback(calls, tmp_path):
+    lab = membership.init(tmp_path / "lab", "fl.example.org", ["a"], [], "")
+    kit, launch = kit_zip.open_kit(lab.kit_zip("a")), SiteLaunch("table.csv", compose=True)
+    with pytest.raises(UsageError, match="can't reach the proxy http://localhost:3128"):
+        site.prepare(kit, launch, Proxy("http", "localhost", 3128))
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Puts a program on the PATH that only prints a text."""
+
+    def stand_in(name, text, stream):
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{text}' >&{stream}\n")
+        (tmp_path / name).chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path))
+
+    return stand_in
+
+
+@pytest.mark.parametrize(("option", "name"), [("rootless", "rootless"), ("userns", "userns-remap")])
+def test_a_docker_that_maps_users_is_refused_by_name(stand_in, option, name):
+    stand_in("docker", f"Debian\t[name=seccomp,profile=builtin name={option} name=cgroupns]", 1)
+    with pytest.raises(FedtabError, match=f"doesn't work with {name}"):
+        docker.engine.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("about", "fault"),
+    [
+        ("nginx version: nginx/1.14.2 --with-http_ssl_module", "is version 1.14.2"),
+        ("nginx/1.20.1 built with OpenSSL 1.0.2k --with-http_ssl_module", "lacks TLS 1.3"),
+        ("nginx version: nginx/1.28.0", "lacks TLS 1.3"),
+    ],
+)
+def test_an_nginx_that_won_t_do_is_named(stand_in, lab, about, fault):
+    stand_in("nginx", about, 2)
+    with pytest.raises(FedtabError, match=f"needs nginx 1.15.3 or later.*{fault}"):
+        coordinator.prepare(lab, coordinator.launch_for(lab, None, None, in_compose=False))
 
 
 def test_a_busy_gateway_port_is_named():

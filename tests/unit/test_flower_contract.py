@@ -38,7 +38,13 @@ RELIED_ON = [
     ),
     ("superlink", "supercore.corestate.in_memory_corestate", "OBJECT_PUSH_SESSION_TTL_SECONDS"),
     ("supernode", "supercore.protobuf.client:ProtobufClient.__init__", "timeout=timeout"),
-    ("express", "superlink.routers.fleet.node_auth:authenticate_node", "state.protobuf_request"),
+    (
+        "admission",
+        "superlink.routers.fleet.node_auth:authenticate_node",
+        "state.protobuf_request now() ActivateNodeRequest get_node_id_by_public_key",
+    ),
+    ("routing", "supercore.protobuf.client:ProtobufClient.__init__", "httpx.Client("),
+    ("supernode", "supercore.retry.http_retry", "*_RETRYABLE_TRANSPORT_ERRORS"),
     (
         "polls",
         "server.superlink.linkstate.in_memory_linkstate",

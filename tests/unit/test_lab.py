@@ -16,6 +16,7 @@ from deploy.address import parse_address, parse_listen
 from deploy.bundle import installed_app, unpack
 from deploy.kit import Kit, SiteLaunch
 from deploy.lab import certificate_warning
+from deploy.proxy import Proxy
 from fedtab.bundle import code_digest
 from fedtab.errors import FedtabError, UsageError
 
@@ -197,7 +198,7 @@ def test_what_is_not_a_kit(lab, tmp_path):
 
 
 def test_a_site_approves_what_it_installed_and_what_its_operator_has_read(kit):
-    site.prepare(kit, SiteLaunch("table.csv"))
+    site.prepare(kit, SiteLaunch("table.csv"), Proxy())
     assert kit.policy().approved == (code_digest(installed_app()),)
     with pytest.raises(UsageError, match="refused no code"):
         site.last_refused(kit)

@@ -108,3 +108,19 @@ def test_embeddings_are_pulled_only_toward_known_prototypes():
     free = trained(None)
     np.testing.assert_array_equal(trained(Prototypes(means, np.zeros(3, np.int64))), free)
     assert gap(trained(Prototypes(means, np.full(3, 9)))) < 0.9 * gap(free)
+
+
+@pytest.mark.parametrize("strategy", ["scaffold", "fedproto"])
+def test_microbatches_add_up_to_the_steps_of_whole_batches(monkeypatch, strategy):
+    blueprint, rows = Blueprint("mlp", 5, 3, (6,)), table(23, 3)
+    batches = np.split(np.arange(23), [10, 20]) * 20  # Over two chunks, and one batch is short.
+    descent = Descent(0.01, prototypes=Prototypes(np.ones((3, 6), "f4"), np.full(3, 9)))
+    whole = fit(Learner(blueprint, 10, strategy), rows, batches, descent)
+
+    monkeypatch.setattr("fedtab.networks.flat.MOST_ACTIVATIONS", 4 * (5 + 6 + 3))
+    learner = Learner(blueprint, 10, strategy)
+    assert learner.most_rows == 4
+    split = fit(learner, rows, batches, descent)
+
+    for name in ("weights", "loss", "moments", "gradient"):
+        np.testing.assert_allclose(getattr(split, name), getattr(whole, name), atol=1e-5)

@@ -1,30 +1,31 @@
 import pytest
 
 from deploy import resources
-from deploy.resources import MB
 from fedtab.errors import FedtabError
+from fedtab.resources import MB, available_cpus, available_memory
 
 VERSION_2 = {
     "memory.max": 1000 * MB,
     "memory.current": 400 * MB,
-    "memory.stat": f"anon 1\ninactive_file {100 * MB}",
+    "memory.stat": f"anon 1\nshmem {MB}\ninactive_file {30 * MB}\nactive_file {60 * MB}\n"
+    f"slab_reclaimable {10 * MB}",
     "cpu.max": "150000 100000",
 }
 VERSION_1 = {
     "memory.limit_in_bytes": 1000 * MB,
     "memory.usage_in_bytes": 400 * MB,
-    "memory.stat": f"inactive_file 1\ntotal_inactive_file {100 * MB}",
+    "memory.stat": f"inactive_file 1\ntotal_inactive_file {30 * MB}\ntotal_active_file {70 * MB}",
     "cpu.cfs_quota_us": 50000,
     "cpu.cfs_period_us": 100000,
 }
 
 
 @pytest.mark.parametrize("group", [VERSION_1, VERSION_2])
-def test_container_limits_count(tmp_path, group):
+def test_container_limits_count_and_their_cache_is_free(tmp_path, group):
     for name, content in group.items():
         (tmp_path / name).write_text(f"{content}\n")
-    assert resources.available_memory(tmp_path) == (1000 - 400 + 100) * MB
-    assert resources.available_cpus(tmp_path) == 1
+    assert available_memory(tmp_path) == (1000 - 400 + 100) * MB
+    assert available_cpus(tmp_path) == 1
 
 
 def test_requests_are_sized_by_the_scarcer_of_memory_and_cpus(tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ def test_rows_are_carved_by_seed_and_class_and_never_shared(tmp_path):
     assert sizes(first) == (1620, 180, 200)
     assert first.test.y.sum() == 4
     assert first.validation.y.sum() in (3, 4)
-    assert len({*first.train.x[:, 0], *first.validation.x[:, 0], *first.test.x[:, 0]}) == 2000
+    assert len(np.unique(np.concatenate([rows.x for rows in vars(first).values()])[:, 0])) == 2000
     np.testing.assert_array_equal(first.test.x, again.test.x)
     assert not np.array_equal(first.test.x, other.test.x)
 

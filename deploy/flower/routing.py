@@ -1,0 +1,13 @@
+"""Tells Flower's HTTP clients which way to take, since theirs would come from the environment."""
+
+from types import SimpleNamespace
+
+import httpx
+from flwr.supercore.protobuf import client
+
+from deploy.proxy import Proxy
+
+
+def connect_through(proxy: Proxy) -> None:
+    """Holds for the clients that this process makes from now on. `Proxy()` is the direct way."""
+    vars(client)["httpx"] = SimpleNamespace(**vars(httpx) | {"Client": proxy.client})
