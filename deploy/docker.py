@@ -1,17 +1,22 @@
 """Calling Docker and Compose, and building the image."""
 
+import ast
+import configparser
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from deploy import proxy
 from deploy.bundle import INSTALLED, PROJECT
 from fedtab import __version__
 from fedtab.errors import FedtabError, UsageError, quote
@@ -20,6 +25,8 @@ Role = Literal["site", "coordinator"]
 
 _PACKAGES = ("fedtab", "serverapp", "clientapp", "deploy")
 _CALL_SECONDS, _BUILD_SECONDS = 600, 3600
+_PIP_KEYS = "index-url|extra-index-url|trusted-host|proxy|cert|client-cert|timeout|retries"
+_PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", *proxy.VARIABLES)
 
 
 def call(command: Sequence[object], purpose: str) -> str:
@@ -41,7 +48,16 @@ def engine() -> str:
     """What the Docker daemon runs on, such as "Docker Desktop"."""
     if not shutil.which("docker"):
         raise FedtabError("--compose needs Docker, which isn't installed. Or leave --compose out.")
-    return call(["docker", "info", "--format", "{{.OperatingSystem}}"], "reach the Docker daemon")
+    form = "{{.OperatingSystem}}\t{{.SecurityOptions}}"
+    about = call(["docker", "info", "--format", form], "reach the Docker daemon")
+    system, _, security = about.partition("\t")
+    for option, name in (("name=rootless", "rootless Docker"), ("name=userns", "userns-remap")):
+        if option in security:
+            raise FedtabError(
+                f"--compose doesn't work with {name}: its containers' users aren't this machine's, "
+                "so they couldn't read the keys. Leave --compose out, or use another Docker daemon."
+            )
+    return system
 
 
 @cache
@@ -72,7 +88,9 @@ def image(role: Role) -> str:
         if _succeeds("docker", "image", "inspect", name):
             return name
     options = ["--build-arg", f"ROLE={role}", "--tag", f"fedtab-{role}:{tag}"]
-    _build(sources | _wheels(), [*options, *(["--build-arg", f"BASE_IMAGE={base}"] * bool(base))])
+    if base:
+        options += ["--build-arg", f"BASE_IMAGE={base}"]
+    build(sources, options)
     return f"fedtab-{role}:{tag}"
 
 
@@ -90,6 +108,36 @@ def _wheels() -> dict[str, Path]:
     if folder and not wheels:
         raise UsageError(f"FEDTAB_WHEELS is {quote(folder)}, but there is no .whl file there.")
     return {f"wheels/{wheel.name}": wheel for wheel in wheels}
+
+
+def build(sources: dict[str, Path], options: list[str]) -> None:
+    """Libraries come from FEDTAB_WHEELS, or else by the way that this machine's pip takes."""
+    if wheels := _wheels():
+        _build(sources | wheels, options)
+        return
+    proxies = [f"--build-arg={name}" for name in _PROXY_VARIABLES if name in os.environ]
+    with tempfile.TemporaryDirectory() as scratch:
+        # On the host's network, since a mirror or a proxy may be known or open to the host alone.
+        _build(sources | _pip_settings(Path(scratch)), [*options, *proxies, "--network=host"])
+
+
+def _pip_settings(scratch: Path) -> dict[str, Path]:
+    """A pip.conf with the mirror that pip is set to use here, and the certificates it names."""
+    listed = call([sys.executable, "-m", "pip", "config", "list"], "read pip's settings")
+    settings = {
+        name: ast.literal_eval(value)
+        for section in ("global", "install", ":env:")  # Each overrides those before it.
+        for name, value in re.findall(rf"(?m)^{section}\.({_PIP_KEYS})=(.*)$", listed)
+    }
+    context = {"wheels/pip.conf": scratch / "pip.conf"}
+    for name in settings.keys() & {"cert", "client-cert"}:
+        context[f"wheels/{name}"] = Path(settings[name]).expanduser()
+        settings[name] = f"/wheels/{name}"
+    config = configparser.RawConfigParser()
+    config["global"] = settings
+    with (scratch / "pip.conf").open("w", encoding="utf-8") as file:
+        config.write(file)
+    return context
 
 
 def _build(context: dict[str, Path], options: list[str]) -> None:
