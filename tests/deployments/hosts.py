@@ -1,6 +1,8 @@
 """Test hosts: network namespaces on one bridge, with no way out to any other network."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -11,7 +13,17 @@ import psutil
 
 from tests.e2e.harness import Checkout, wait_for
 
-TOOLS = ("ip", "nft", "nginx", "curl", "faketime", "vde_switch", "wirefilter", "systemd-analyze")
+TOOLS = (
+    "ip",
+    "nft",
+    "nginx",
+    "curl",
+    "faketime",
+    "microsocks",
+    "vde_switch",
+    "wirefilter",
+    "systemd-analyze",
+)
 COORDINATOR = "coordinator.test"
 
 
@@ -25,6 +37,15 @@ class Host(Checkout):
 
     def start(self, *command, **options):
         return super().start("ip", "netns", "exec", self.namespace, *command, **options)
+
+    def boot(self, unit):
+        """Do with a unit what systemd would."""
+        (self.folder / "fedtab.service").write_text(unit)
+        assert self.run("systemd-analyze", "verify", "./fedtab.service").stderr == ""
+        line = re.search("^ExecStart=(.*)", unit, re.MULTILINE)[1]
+        command = shlex.split(line.replace("$$", "$").replace("%%", "%"))
+        with (self.folder / "journal").open("ab") as journal:
+            self.start(*command, stdout=journal, stderr=journal)
 
     def lose_power(self):
         processes = self.processes()

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 import subprocess
 import zipfile
@@ -10,7 +9,7 @@ import zipfile
 import h5py
 
 from tests.deployments.labs import GATEWAY, LAB, TABLE
-from tests.e2e.harness import history_of, summary_of, wait_for
+from tests.e2e.harness import BIN, history_of, summary_of, wait_for
 
 CURL_CANNOT_CONNECT = 7
 
@@ -179,27 +178,20 @@ def test_status_warns_of_expiry_and_a_running_gateway_takes_up_the_renewal(lab):
     assert all(site["online"] for site in status["sites"])
 
 
-def boot(host, unit):
-    """Do with a unit what systemd would."""
-    (host.folder / "fedtab.service").write_text(unit)
-    assert host.run("systemd-analyze", "verify", "./fedtab.service").stderr == ""
-    line = re.search("^ExecStart=(.*)", unit, re.MULTILINE)[1]
-    command = shlex.split(line.replace("$$", "$").replace("%%", "%"))
-    with (host.folder / "journal").open("ab") as journal:
-        host.start(*command, stdout=journal, stderr=journal)
-
-
 def test_old_kits_join_after_a_renewal_and_a_power_cut(lab):
     site, address = lab.sites[0], lab.status()["address"]
-    lab_unit = lab.command("up", "--systemd").stdout
+    odd = lab.host.folder / 'bin\'s "$1"' / "fedtab"
+    odd.parent.mkdir()
+    odd.symlink_to(BIN / "fedtab")
+    lab_unit = lab.host.run(odd, "lab", "up", LAB, "--systemd").stdout
     site_unit = site.host.run("fedtab", "site", "start", site.name, "--systemd").stdout
     lab.command("renew")
 
     lab.host.lose_power()
     site.host.lose_power()
     assert not lab.status()["up"]
-    boot(site.host, site_unit)
-    boot(lab.host, lab_unit)
+    site.host.boot(site_unit)
+    lab.host.boot(lab_unit)
 
     lab.wait_for_all()
     assert lab.status()["address"] == address

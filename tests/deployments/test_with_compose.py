@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
@@ -14,6 +15,7 @@ from deploy import compose_file
 from deploy.kit import Kit
 from deploy.lab import Lab, Launch
 from tests.deployments import offline
+from tests.deployments.proxies import LOGIN, firm_certificates, serving
 from tests.e2e.harness import QUICK, ROOT, Checkout, summary_of, wait_for, write_sites
 from tests.needs import require
 
@@ -91,7 +93,12 @@ def remove_what_is_left(checkout):
 
 @pytest.fixture(scope="class")
 def demo(build_settings, tmp_path_factory):
-    checkout = checkout_in(tmp_path_factory.mktemp("demo"), build_settings)
+    config = tmp_path_factory.mktemp("docker")
+    # Docker puts these into every container, where nothing listens at that port.
+    dead = dict.fromkeys(("httpProxy", "httpsProxy", "allProxy"), "http://127.0.0.1:9")
+    (config / "config.json").write_text(json.dumps({"proxies": {"default": dead}}))
+    settings = build_settings | {"DOCKER_CONFIG": str(config)}
+    checkout = checkout_in(tmp_path_factory.mktemp("demo"), settings)
     networks = docker("network", "ls", "--quiet").split()
     try:
         build_and_start(checkout, ROOT / "deploy" / "up.sh")
@@ -121,6 +128,16 @@ class TestOneMachine:
         assert (run.rename(demo.folder / "moved") / "model.keras").stat().st_size > 0
         assert "begins" in demo.run("fedtab", "logs", "client_1").stdout
         assert "SuperLink" in demo.run("fedtab", "logs").stdout
+
+    def test_up_starts_a_container_that_was_stopped(self, demo, containers):
+        coordinator, (site, _) = containers
+        assert "https_proxy=http://127.0.0.1:9" in site["Config"]["Env"]
+        docker("stop", site["Id"])
+        demo.run("fedtab", "up", "--compose")
+        assert [site["online"] for site in demo.status()["sites"]] == [True, True]
+        assert (
+            containers_of(demo.folder)["coordinator"]["State"]["Pid"] == coordinator["State"]["Pid"]
+        )
 
     def test_each_container_mounts_only_what_is_its_own(self, demo, containers):
         coordinator, sites = containers
@@ -200,7 +217,9 @@ def address(build_settings):
 @pytest.fixture(scope="class")
 def host(build_settings, with_plugin, address, tmp_path_factory):
     host = checkout_in(tmp_path_factory.mktemp("lab"), build_settings | with_plugin)
-    host.env["no_proxy"] = address
+    ca, pem = firm_certificates(host.folder, address)
+    proxy = f"https://{LOGIN}@{address}:19093"
+    host.env |= {"https_proxy": "", "no_proxy": "", "all_proxy": proxy, "SSL_CERT_FILE": str(ca)}
     write_sites(host.folder / "data", [ODD])
     where = ["--address", f"{address}:19092", "--listen", f"{address}:19092"]
     host.run("fedtab", "lab", "init", "study", *where, "--sites", ODD)
@@ -208,8 +227,9 @@ def host(build_settings, with_plugin, address, tmp_path_factory):
     try:
         build_and_start(host, "fedtab", "lab", "up", "study", "--compose")
         table = f"data/client_data/{ODD}.csv"
-        host.run("fedtab", "site", "start", "kit.zip", "--data", table, "--compose")
-        yield host
+        with serving(host, address, 19093, pem) as host.proxy:
+            host.run("fedtab", "site", "start", "kit.zip", "--data", table, "--compose")
+            yield host
     finally:
         host.run("fedtab", "site", "stop", "kit.zip")
         host.run("fedtab", "lab", "down", "study")
@@ -233,6 +253,12 @@ class TestLabInContainers:
             for container in containers_of(host.folder).values()
         }
         assert "1." not in versions
+
+    def test_the_site_takes_the_shell_s_proxy_and_docker_shows_no_password(self, host):
+        site = containers_of(host.folder)["site"]
+        peers = {c.raddr.ip for c in psutil.Process(host.proxy.pid).net_connections() if c.raddr}
+        assert set(addresses_of(site).values()) <= peers
+        assert "SECRET" not in json.dumps(site) + (host.folder / "kit/compose.yaml").read_text()
 
     def test_a_policy_that_is_replaced_holds_at_once(self, host):
         policy, edited = host.folder / "kit" / "policy.toml", host.folder / "edited"

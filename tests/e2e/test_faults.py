@@ -2,11 +2,13 @@
 
 import json
 import os
+import pty
 import re
 import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -246,6 +248,61 @@ def test_an_interrupted_run_resumes_to_the_same_bits(undisturbed, federation, ru
     federation.resume(run)
     assert last_weights(run) == last_weights(undisturbed)
     assert [row["loss"] for row in history_of(run)] == [r["loss"] for r in history_of(undisturbed)]
+
+
+def test_closing_the_terminal_stops_the_run(federation, run):
+    federation.plan(turin={"4": "hang"})
+    window, terminal = pty.openpty()
+    command = ["fedtab", "run", "--on", "local-deployment", "--out", run, "-c", QUICK]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    process = federation.start("setsid", "--ctty", *command, **streams)
+    os.close(terminal)
+    shown = b""
+    while b"round 2/" not in shown:
+        shown += os.read(window, 2**16)
+    os.close(window)
+    assert process.wait(60) != 0
+    assert summary_of(run)["error"] == "the run was stopped before its end."
+
+
+def test_a_stalled_superlink_is_waited_for(federation, run):
+    federation.plan(turin={"3": "wait"})
+    process = federation.submit(run, "quorum=3 wait-timeout=120")
+    superlink = psutil.Process(federation.status()["superlink_pid"])
+    federation.worker_in("turin", 3)
+    superlink.suspend()
+    try:
+        before = "".join(takewhile(lambda line: "doesn't answer" not in line, process.stderr))
+    finally:
+        superlink.resume()
+    federation.go()
+    told = before + federation.finish(process).stderr
+    assert summary_of(run)["status"] == "completed"
+    assert re.findall(r"(?m)^round (\d+)/", told) == [str(n + 1) for n in range(ROUNDS)]
+
+
+def test_a_kill_just_before_the_summary_loses_nothing(federation, run):
+    module = federation.folder / "serverapp" / "folder.py"
+    original = module.read_text()
+    federation.train(run, "num-server-rounds=2")
+    module.write_text(f"{original}\nimport os\nRunFolder.write_report = lambda *_: os._exit(9)\n")
+    try:
+        told = federation.resume(run, "num-server-rounds=3").stderr
+    finally:
+        module.write_text(original)
+    assert "warning: the ServerApp exited with status 9" in told
+    assert summary_of(run)["status"] == "completed"
+    assert summary_of(run)["config"]["num-server-rounds"] == 3
+
+
+def test_up_brings_back_a_site_whose_supervisor_was_killed(federation, run):
+    others = federation.status()["sites"][1:]
+    federation.supernode("basel").parent().kill()
+    assert federation.status()["sites"][0] == {"name": "basel", "online": False, "pid": None}
+    assert "All 3 sites are online" in federation.run("fedtab", "up", federation.data).stderr
+    assert federation.status()["sites"][1:] == others
+    federation.train(run, "wait-timeout=1")
+    assert sites_by_round(run) == [3] * ROUNDS
 
 
 def test_a_killed_supernode_is_not_waited_for_and_rejoins(federation, run):

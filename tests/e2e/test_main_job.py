@@ -87,16 +87,21 @@ def test_flwr_run_trains_on_what_up_started_and_edits_take_effect(checkout):
     assert "no deployment is up" in checkout.run("fedtab", "status", status=1).stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_ending_the_command_leaves_no_process(checkout, number):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
+def test_ending_the_command_leaves_no_process_and_no_key(checkout, number):
+    (temporary := checkout.folder / "tmp").mkdir()
+    checkout.env["TMPDIR"] = str(temporary)
     data, run = write_sites(checkout.folder / "data", ["only"]), checkout.folder / "run"
     endless = f"{QUICK} num-server-rounds=100000"
     with (checkout.folder / "log").open("w") as log:
         process = checkout.start("fedtab", "run", data, "--out", run, "-c", endless, stderr=log)
     wait_for(lambda: history_of(run), 120)
+    assert list(temporary.rglob("*.key"))
     process.send_signal(number)
     process.communicate(timeout=60)
-    wait_for(lambda: not checkout.processes(), 0 if number == signal.SIGINT else 30)
+    wait_for(lambda: not checkout.processes(), 30 if number == signal.SIGKILL else 0)
+    assert list(temporary.iterdir()) == []
+    assert number == signal.SIGKILL or "--resume" in (checkout.folder / "log").read_text()
 
 
 def test_a_broken_table_is_named_and_none_of_its_cells_is(checkout):
@@ -123,6 +128,7 @@ def test_the_app_runs_under_stock_flower(checkout):
         f'[superlink.stock]\naddress = "127.0.0.1:{port}"\n'
         f'root-certificates = "{lab.ca_certificate}"\n'
     )
+    checkout.env |= {"KERAS_BACKEND": "jax", "KERAS_NNX_ENABLED": "true"}
     with ExitStack() as stack:
         log = stack.enter_context((checkout.folder / "stock.log").open("w"))
 

@@ -1,0 +1,47 @@
+"""The main job in the environment of a user who has set up much for other programs."""
+
+import pytest
+
+from deploy.services.processes import free_port
+from tests.e2e.harness import QUICK, summary_of, write_sites
+
+ROUNDS = f"{QUICK} num-server-rounds=2"
+
+
+@pytest.fixture
+def user(checkout):
+    home, temporary = checkout.folder / "home", checkout.folder / ("a long name " * 9)
+    (home / ".keras").mkdir(parents=True)
+    (home / ".keras" / "keras.json").write_text('{"backend": "jax", "floatx": "float64"}')
+    temporary.mkdir()
+    write_sites(checkout.folder / "data", ["only"])
+    dead = f"me:SECRET#1@127.0.0.1:{free_port()}"
+    checkout.env = {
+        name: value for name, value in checkout.env.items() if not name.startswith("KERAS_")
+    } | {
+        "HOME": str(home),
+        "TMPDIR": str(temporary),
+        "KERAS_X64_MODE": "on",
+        "KERAS_NNX_ENABLED": "true",
+        "http_proxy": f"http://{dead}",
+        "https_proxy": f"http://{dead}",
+        "ALL_PROXY": f"socks5h://{dead}",
+        "no_proxy": "fc00::/7,[::1]",
+    }
+    return checkout
+
+
+def test_a_deployment_trains_by_both_commands_and_predicts(user):
+    told = user.run("fedtab", "up", "data").stderr
+    assert user.status()["sites"][0]["online"]
+    user.run("fedtab", "run", "--on", "local-deployment", "--out", "run", "-c", ROUNDS)
+    predicted = user.run("fedtab", "predict", "run", "data/client_data/only.csv")
+    assert (len(predicted.stdout.splitlines()), predicted.stderr) == (121, "")
+
+    advice = told.partition("To train: ")[2].partition(",")[0]
+    assert "round 2/2" in user.run("sh", "-c", f"{advice} -c '{ROUNDS}'").stdout
+
+
+def test_a_simulation_trains(user):
+    user.run("fedtab", "run", "data", "--simulate", "--out", "run", "-c", ROUNDS)
+    assert summary_of(user.folder / "run")["status"] == "completed"
