@@ -29,7 +29,7 @@ import ssl, sys, httpx
 context = ssl.create_default_context(cafile=sys.argv[1])
 context.check_hostname = False
 try:
-    print(httpx.post(sys.argv[2], verify=context, timeout=3).status_code)
+    print(httpx.post(sys.argv[2], verify=context, timeout=3, trust_env=False).status_code)
 except (httpx.ConnectError, httpx.ConnectTimeout):
     print("unreachable")
 """
