@@ -35,7 +35,10 @@ def connection_to(lab: Lab, name: str) -> Connection:
 
 
 def flower_home() -> Path:
-    return Path(os.environ.get("FLWR_HOME") or "~/.flwr").expanduser().absolute()
+    chosen = os.environ.get("FLWR_HOME")
+    if not (chosen or files.expanded("~").is_dir()):
+        raise FedtabError("this user has no home folder. Set FLWR_HOME to a folder of your own.")
+    return files.expanded(chosen or "~/.flwr").absolute()
 
 
 def read_connection(name: str) -> Connection:

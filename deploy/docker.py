@@ -18,7 +18,7 @@ from typing import Literal
 
 from deploy import proxy
 from deploy.bundle import INSTALLED, PROJECT
-from fedtab import __version__
+from fedtab import __version__, files
 from fedtab.errors import FedtabError, UsageError, quote
 
 Role = Literal["site", "coordinator"]
@@ -131,7 +131,7 @@ def _pip_settings(scratch: Path) -> dict[str, Path]:
     }
     context = {"wheels/pip.conf": scratch / "pip.conf"}
     for name in settings.keys() & {"cert", "client-cert"}:
-        context[f"wheels/{name}"] = Path(settings[name]).expanduser()
+        context[f"wheels/{name}"] = files.expanded(settings[name])
         settings[name] = f"/wheels/{name}"
     config = configparser.RawConfigParser()
     config["global"] = settings

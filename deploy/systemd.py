@@ -1,9 +1,10 @@
 """A systemd unit that brings a service of plain processes back after a reboot."""
 
-import getpass
 import re
 import sys
 from pathlib import Path
+
+import psutil
 
 from deploy.connections import flower_home
 from fedtab.errors import UsageError, quote
@@ -36,7 +37,7 @@ def unit(role: str, *arguments: object) -> str:
         command = ["/bin/sh", "-c", 'exec "$0" "$@"', *command]
     return _UNIT.format(
         role=role,
-        user=getpass.getuser(),
+        user=psutil.Process().username(),
         environment=_word(f"FLWR_HOME={flower_home()}"),
         command=" ".join(_word(word.replace("$", "$$")) for word in command),
     )

@@ -19,10 +19,11 @@ __version__ = "0.1.0"
 
 def read_table(path: str | PathLike[str]) -> "DataFrame":
     """Read a CSV, Parquet or Excel file as a site reads it, with numbers and dates parsed."""
+    from fedtab.files import expanded
     from fedtab.tables.frames import to_frame
     from fedtab.tables.reading import read
 
-    table = read(Path(path).expanduser())
+    table = read(expanded(path))
     for warning in table.all_warnings():
         warnings.warn(warning, stacklevel=2)
     return to_frame(table)

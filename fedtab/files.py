@@ -12,6 +12,11 @@ from typing import IO
 from fedtab.errors import FedtabError
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With a leading `~` as the home folder. As in a shell, it stays where there is none."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def replacing(
     path: Path, mode: int = 0o666, once_written: Callable[[], None] = lambda: None

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fedtab.encoding import check_columns, inputs
 from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.files import expanded
 from fedtab.inputs import Inputs, Matrix
 from fedtab.metrics import decide
 from fedtab.networks import inference
@@ -100,7 +101,7 @@ class Model:
 
 
 def load(run: Path) -> Model:
-    run = run.expanduser().absolute()
+    run = expanded(run).absolute()
     if not (run / "model.keras").is_file():
         if (run / "summary.json").is_file():
             raise FedtabError(

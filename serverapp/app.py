@@ -19,6 +19,7 @@ import fedtab
 from fedtab.bundle import code_digest, read_folder
 from fedtab.config import RunConfig, parse_config
 from fedtab.errors import FedtabError
+from fedtab.files import expanded
 from fedtab.messages import Describe
 from fedtab.networks import isolate_keras
 from serverapp import log
@@ -140,7 +141,7 @@ def _runs() -> Path:
 
 def _located(path: str) -> Path:
     """A relative path starts from the folder in which the deployment was started."""
-    return _runs().parent / Path(path).expanduser()
+    return _runs().parent / expanded(path)
 
 
 def _new_record(grid: Grid, config: RunConfig) -> Record:

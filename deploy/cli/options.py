@@ -22,17 +22,17 @@ def overrides(options: list[str] | None) -> dict[str, Value]:
     """Read and validate the `-c` options."""
     import re
     import tomllib
-    from pathlib import Path
 
     from fedtab.config import parse_config
     from fedtab.errors import UsageError, quote
+    from fedtab.files import expanded
 
     values: dict[str, Value] = {}
     pair = re.compile(r"""([^\s=]+)=('[^']*'|"(?:[^"\\]|\\.)*"|\S+)""")
     for option in options or []:
         if option.endswith(".toml") and "=" not in option:
             try:
-                values |= tomllib.loads(Path(option).expanduser().read_text("utf-8-sig"))
+                values |= tomllib.loads(expanded(option).read_text("utf-8-sig"))
             except (OSError, ValueError) as error:
                 raise UsageError(f"can't read the run config {quote(option)}: {error}") from error
             continue

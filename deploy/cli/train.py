@@ -128,7 +128,7 @@ def _started(data: Path, simulate: bool, show: Callable[[str], None]) -> Iterato
         try:
             yield connection
         except FedtabError as error:
-            with suppress(OSError):
+            with suppress(OSError, FedtabError):
                 error.add_note(
                     f"The logs of the coordinator and the sites are in {local.keep_logs(lab)}"
                 )

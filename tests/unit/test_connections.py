@@ -43,3 +43,11 @@ def test_a_broken_config_is_left_alone(config):
     with pytest.raises(FedtabError, match="can't read the Flower config"):
         save_connection(OURS)
     assert config.read_text() == "[oops"
+
+
+def test_a_user_without_a_home_is_told_what_to_set(monkeypatch):
+    for name in ("FLWR_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("os.getuid", lambda: 54321)
+    with pytest.raises(FedtabError, match="Set FLWR_HOME"):
+        save_connection(OURS)

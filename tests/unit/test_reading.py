@@ -218,3 +218,9 @@ def test_any_quoted_text_comes_back(tmp_path_factory, cells, delimiter):
         path, sep=delimiter, index=False, lineterminator="\r\n"
     )
     assert read_table(path)["text"].tolist() == cells
+
+
+def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~draft.csv").write_text("a,b\n1,2\n")
+    assert read_table("~draft.csv").to_numpy().tolist() == [[1, 2]]
