@@ -1,39 +1,61 @@
-"""Run folders as earlier releases wrote them, from synthetic tables. Never regenerate one."""
+"""Run folders as earlier releases wrote them. See tests/stored."""
 
 import json
-from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fedtab
+from fedtab import codec
 from fedtab.encoding import labelled_rows
 from fedtab.networks.learner import learner_for
-from serverapp import learning
 from serverapp.checkpoint import Checkpoints
+from serverapp.learning import chosen
 from serverapp.report import render
 from serverapp.summary import summarise
+from tests.e2e.harness import ROOT
 
-pytestmark = pytest.mark.parametrize("run", sorted(Path(__file__).with_name("stored").iterdir()))
-
-
-def test_it_predicts_what_it_did(run):
-    rows = pd.read_csv(run / "rows.csv")
-    np.testing.assert_allclose(fedtab.load(run).predict_proba(rows)[:, 1], rows.p_yes, atol=1e-4)
+FINISHED = sorted(ROOT.glob("tests/stored/*/runs/*"))
+INTERRUPTED = sorted(ROOT.glob("tests/stored/*/interrupted/*"))
 
 
-def test_the_checkpoints_weights_still_fit_the_network(run):
+def leaves(value, path=()):
+    if not isinstance(value, dict | list):
+        return {path: value}
+    pairs = value.items() if isinstance(value, dict) else enumerate(value)
+    return {key: leaf for name, item in pairs for key, leaf in leaves(item, (*path, name)).items()}
+
+
+@pytest.mark.parametrize("run", FINISHED)
+def test_the_model_and_the_checkpoints_weights_predict_what_they_did(run):
+    rows, model = pd.read_csv(run / "rows.csv"), fedtab.load(run)
+    if "p_yes" in rows:
+        np.testing.assert_allclose(model.predict_proba(rows)[:, 1], rows.p_yes, atol=1e-4)
+    else:
+        np.testing.assert_allclose(model.predict(rows), rows.prediction, atol=1e-4)
+
     record = Checkpoints(run).load()
-    job, weights = record.job, learning.chosen(record.learning, record.job.plan).weights
-    rows = labelled_rows(run / "rows.csv", job.schema)
-    predicted = learner_for(job.plan, job.schema).predict(weights, rows.x)
-    np.testing.assert_allclose(predicted[:, 1], pd.read_csv(run / "rows.csv").p_yes, atol=1e-4)
+    job, weights = record.job, chosen(record.learning, record.job.plan).weights
+    x = labelled_rows(run / "rows.csv", job.schema).x
+    predicted = learner_for(job.plan, job.schema).predict(weights, x)
+    np.testing.assert_allclose(predicted, model.outputs(x), atol=1e-4)
 
 
-def test_its_summary_keeps_every_key_and_makes_a_report(run):
+@pytest.mark.parametrize("run", FINISHED + INTERRUPTED)
+def test_its_summary_keeps_every_figure_and_makes_a_report(run):
     stored = json.loads((run / "summary.json").read_text())
-    again = summarise(Checkpoints(run).load())
-    assert again.keys() >= stored.keys()
-    assert again["metrics"]["test"] == pytest.approx(stored["metrics"]["test"])
-    assert "Did joining help?" in render(stored)
+    old, new = leaves(stored), leaves(summarise(Checkpoints(run).load()))
+    assert new.keys() >= old.keys()
+    figures = {path: value for path, value in old.items() if not isinstance(value, str)}
+    assert {path: new[path] for path in figures} == pytest.approx(figures)
+    assert "What left each site" in render(stored)
+
+
+@pytest.mark.parametrize("run", FINISHED + INTERRUPTED)
+def test_no_part_of_the_checkpoint_is_dropped(run):
+    with ZipFile(run / "checkpoint.zip") as archive:
+        stored = leaves(json.loads(archive.read("structure.json")))
+    again = leaves(json.loads(codec.encode(Checkpoints(run).load())["structure.json"]))
+    assert again.keys() >= {path for path, value in stored.items() if value is not None}
