@@ -17,13 +17,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from benchmarks.in_process import Federation, scaled_up
-from clientapp.alone import train_alone
-from clientapp.table import Splits
-from fedtab.config import RunConfig
-from fedtab.encoding import Rows, labelled_rows
+from clientapp.data.table import Splits
+from clientapp.evaluation.alone import train_alone
+from fedtab.data.encoding import Rows, labelled_rows
 from fedtab.errors import FedtabError
-from fedtab.metrics import metrics, score
 from fedtab.networks.learner import learner_for
+from fedtab.scoring.scores import metrics, score
+from fedtab.training.config import RunConfig
 
 Predictions = Iterator[tuple[str, np.ndarray | None]]
 """Each model's name and its predictions for the holdout; None if its training diverged."""

@@ -13,8 +13,8 @@ import psutil
 from rig import rig, round_seconds, summary, write_sites
 
 from deploy.services.processes import free_port
-from serverapp.checkpoint import Checkpoints
-from serverapp.learning import scored_weights
+from fedtab.training.learning import scored_weights
+from serverapp.storage.checkpoint import Checkpoints
 
 CONFIG = 'model="mlp" hidden-layers="3000,3300" num-server-rounds=1 compare-local=false'
 CONFIG += " local-epochs=1 batch-size=128"

@@ -4,19 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from clientapp.table import SiteTable, Splits
+from clientapp.data.table import SiteTable, Splits
 from clientapp.training import train
-from fedtab.config import RunConfig
-from fedtab.layout import site_files
-from fedtab.messages import Job
-from fedtab.metrics import merge
 from fedtab.networks.learner import learner_for
-from fedtab.plan import make_plan
-from fedtab.policy import Policy
-from fedtab.rounds import Floats, Update
-from serverapp import learning as coordinator
-from serverapp.agreement import agree
-from serverapp.learning import Learning
+from fedtab.protocol.messages import Job
+from fedtab.protocol.plan import make_plan
+from fedtab.protocol.policy import Policy
+from fedtab.protocol.rounds import Floats, Update
+from fedtab.scoring.scores import merge
+from fedtab.tables.layout import site_files
+from fedtab.training import learning as coordinator
+from fedtab.training.config import RunConfig
+from fedtab.training.learning import Learning
+from serverapp.schema.agreement import agree
 
 Channel = Callable[[int, dict[str, Update]], dict[str, Update]]
 """Stands between the sites and the coordinator: may drop or alter a round's updates."""

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn import datasets
 
-from deploy.demo_data import write_fraud
+from deploy.runs.demo_data import write_fraud
 
 
 def frame(x: np.ndarray, y: np.ndarray) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from statistics import median
 
 from rig import BIN, rig, round_seconds, summary
 
-from deploy.demo_data import write_digits
+from deploy.runs.demo_data import write_digits
 from deploy.services.processes import environment
 
 WORK = (

@@ -17,12 +17,12 @@ import keras
 import numpy as np
 
 from clientapp.training import descend
-from fedtab.encoding import Rows
+from fedtab.data.encoding import Rows
 from fedtab.networks.architectures import build
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.learner import Learner
-from fedtab.plan import Plan
-from fedtab.rounds import Instruction
+from fedtab.protocol.plan import Plan
+from fedtab.protocol.rounds import Instruction
 
 CLASSES = 10
 PLAN = Plan(model="mlp", hidden_layers=(128, 64), local_epochs=1, batch_size=32)

@@ -17,16 +17,16 @@ from typing import TypeVar
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
+from clientapp.data.table import SiteTable
 from clientapp.site import Site
-from clientapp.table import SiteTable
-from fedtab import files
-from fedtab.assessment import Assessment
+from fedtab.base import files
+from fedtab.data.schema import write_schema
 from fedtab.errors import FedtabError
-from fedtab.messages import Describe, Finish, Greeting, Receipt, Train, pack, unpack
 from fedtab.networks import isolate_keras
-from fedtab.rounds import Update
-from fedtab.schema import write_schema
-from fedtab.transport import TTL_MARGIN, ErrorCode
+from fedtab.protocol.assessment import Assessment
+from fedtab.protocol.messages import Describe, Finish, Greeting, Receipt, Train, pack, unpack
+from fedtab.protocol.rounds import Update
+from fedtab.protocol.transport import TTL_MARGIN, ErrorCode
 
 T = TypeVar("T")
 isolate_keras(os.environ)  # For a stock SuperNode's process.
@@ -58,7 +58,7 @@ def train(message: Message, context: Context) -> Message:
 @app.evaluate()
 def finish(message: Message, context: Context) -> Message:
     def handle(asked: Finish, site: Site, table: SiteTable) -> Assessment:
-        from clientapp.assessment import assess
+        from clientapp.evaluation.assessment import assess
 
         if site.models:
             _keep_model(asked, site.models / str(context.run_id))

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from clientapp.table import Splits
-from fedtab.assessment import Group
-from fedtab.encoding import Rows
-from fedtab.metrics import hides_each
-from fedtab.policy import Policy
-from fedtab.ranking import Array
-from fedtab.schema import Schema
+from clientapp.data.table import Splits
+from fedtab.data.encoding import Rows
+from fedtab.data.schema import Schema
+from fedtab.protocol.assessment import Group
+from fedtab.protocol.policy import Policy
+from fedtab.scoring.ranking import Array
+from fedtab.scoring.scores import hides_each
 
 _MOST_GROUPS = 40
 

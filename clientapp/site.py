@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from flwr.app import Context
 
 from fedtab.errors import FedtabError
-from fedtab.layout import site_files
-from fedtab.policy import Policy
+from fedtab.protocol.policy import Policy
+from fedtab.tables.layout import site_files
 
 if TYPE_CHECKING:
-    from clientapp.table import SiteTable
+    from clientapp.data.table import SiteTable
 
 _Version = tuple[int, int, int, int]
 
@@ -58,7 +58,7 @@ class Site:
 
     def load(self) -> Loaded:
         """The table as the file is now. It is read again only if the file or the policy changed."""
-        from clientapp.table import SiteTable
+        from clientapp.data.table import SiteTable
 
         version = self._version()
         known = _loaded.get(self.data)

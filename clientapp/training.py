@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from clientapp.data.table import Splits
 from clientapp.disclosure import scorable
-from clientapp.table import Splits
-from fedtab.encoding import Rows
+from fedtab.data.encoding import Rows
 from fedtab.errors import FedtabError
-from fedtab.messages import Job
-from fedtab.metrics import score
-from fedtab.plan import Plan
-from fedtab.policy import Policy
-from fedtab.rounds import Floats, Instruction, Prototypes, Update
+from fedtab.protocol.messages import Job
+from fedtab.protocol.plan import Plan
+from fedtab.protocol.policy import Policy
+from fedtab.protocol.rounds import Floats, Instruction, Prototypes, Update
+from fedtab.scoring.scores import score
 
 if TYPE_CHECKING:
     from fedtab.networks.learner import Learner

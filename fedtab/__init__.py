@@ -19,7 +19,7 @@ __version__ = "0.1.0"
 
 def read_table(path: str | PathLike[str]) -> "DataFrame":
     """Read a CSV, Parquet or Excel file as a site reads it, with numbers and dates parsed."""
-    from fedtab.files import expanded
+    from fedtab.base.files import expanded
     from fedtab.tables.frames import to_frame
     from fedtab.tables.reading import read
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedtab.encoding import check_columns, inputs
+from fedtab.base.files import expanded
+from fedtab.data.encoding import check_columns, inputs
+from fedtab.data.inputs import Inputs, Matrix
+from fedtab.data.schema import Schema, read_schema
 from fedtab.errors import FedtabError, UsageError, quote
-from fedtab.files import expanded
-from fedtab.inputs import Inputs, Matrix
-from fedtab.metrics import decide
 from fedtab.networks import inference
-from fedtab.schema import Schema, read_schema
+from fedtab.scoring.scores import decide
 from fedtab.tables.frames import from_frame
 
 _BATCH_ROWS, _BATCH_CELLS = 4096, 2**23

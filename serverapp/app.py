@@ -16,21 +16,21 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 import fedtab
-from fedtab.bundle import code_digest, read_folder
-from fedtab.config import RunConfig, parse_config
+from fedtab.base.files import expanded
 from fedtab.errors import FedtabError
-from fedtab.files import expanded
-from fedtab.messages import Describe
 from fedtab.networks import isolate_keras
-from serverapp import log
-from serverapp.check import check
-from serverapp.federation import Answer, Federation, Miss
-from serverapp.folder import RunFolder
-from serverapp.log import say
-from serverapp.quorum import Quorum
+from fedtab.protocol.bundle import code_digest, read_folder
+from fedtab.protocol.messages import Describe
+from fedtab.training.config import RunConfig, parse_config
+from serverapp import events as log
+from serverapp.events import say
 from serverapp.record import Record
-from serverapp.resuming import resumed_config
-from serverapp.summary import verdict
+from serverapp.schema.check import check
+from serverapp.sites.flower import Answer, Federation, Miss
+from serverapp.sites.quorum import Quorum
+from serverapp.storage.folder import RunFolder
+from serverapp.storage.resuming import resumed_config
+from serverapp.summary.wording import verdict
 
 if TYPE_CHECKING:
     from serverapp.run import Run

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fedtab.assessment import Assessment
-from fedtab.config import RunConfig
-from fedtab.messages import Job
-from fedtab.metrics import Scores
-from fedtab.profile import Profile
-from serverapp.learning import Learning
+from fedtab.data.profile import Profile
+from fedtab.protocol.assessment import Assessment
+from fedtab.protocol.messages import Job
+from fedtab.scoring.scores import Scores
+from fedtab.training.config import RunConfig
+from fedtab.training.learning import Learning
 
 
 @dataclass(frozen=True)

@@ -8,25 +8,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from fedtab import files
-from fedtab.assessment import Assessment, sound
-from fedtab.encoding import Rows, labelled_rows
+from fedtab.base import files
+from fedtab.base.resources import MB
+from fedtab.data.encoding import Rows, labelled_rows
+from fedtab.data.schema import write_schema
 from fedtab.errors import FedtabError, quote, quote_some
-from fedtab.layout import validation_file
-from fedtab.messages import Describe, Finish, Job, Train
-from fedtab.metrics import Scores, merge, metrics, plausible, score
 from fedtab.networks.learner import Learner, learner_for
-from fedtab.plan import describe, make_plan
-from fedtab.resources import MB
-from fedtab.rounds import Chosen, Floats, Update
-from fedtab.schema import write_schema
-from serverapp import learning
-from serverapp.agreement import agree
-from serverapp.folder import RunFolder
-from serverapp.log import round_line, say
-from serverapp.memory import site_memory
-from serverapp.quorum import Quorum, drops_out
+from fedtab.protocol.assessment import Assessment, sound
+from fedtab.protocol.messages import Describe, Finish, Job, Train
+from fedtab.protocol.plan import describe, make_plan
+from fedtab.protocol.rounds import Chosen, Floats, Update
+from fedtab.scoring.scores import Scores, merge, metrics, plausible, score
+from fedtab.tables.layout import validation_file
+from fedtab.training import learning
+from serverapp.events import round_line, say
 from serverapp.record import Record, Round
+from serverapp.schema.agreement import agree
+from serverapp.schema.memory import site_memory
+from serverapp.sites.quorum import Quorum, drops_out
+from serverapp.sites.validation import fault as fault_in
+from serverapp.storage.folder import RunFolder
 
 _UNSOUND = "its scores hold NaN, or have impossible counts or shapes"
 
@@ -149,7 +150,7 @@ class Run:
         def fault(site: str, update: Update) -> str | None:
             rows, scores = self.record.profiles[site].train_rows, update.validation
             believable = scores is None or plausible(scores, job.schema, self._rows_at(site))
-            return learning.fault(update, orders[site], rows) or (None if believable else _UNSOUND)
+            return fault_in(update, orders[site], rows) or (None if believable else _UNSOUND)
 
         shown = min(number, max(job.plan.rounds, number - 1))
         return self.sites.gather(requests, self._quorum, shown, fault, dropped)

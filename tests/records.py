@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from clientapp.comparison import compare_accuracy, compare_auprc, compare_rmse
 from clientapp.disclosure import grouped
-from fedtab.assessment import Assessment, headline_metric
-from fedtab.config import RunConfig
-from fedtab.messages import Job
-from fedtab.metrics import best_threshold, merge, metrics, score
-from fedtab.plan import make_plan
-from fedtab.policy import Policy
-from fedtab.profile import ColumnProfile, Numbers, Profile
-from fedtab.rounds import Chosen
-from fedtab.schema import Feature, Schema
+from fedtab.data.profile import ColumnProfile, Numbers, Profile
+from fedtab.data.schema import Feature, Schema
+from fedtab.protocol.assessment import Assessment, headline_metric
+from fedtab.protocol.messages import Job
+from fedtab.protocol.plan import make_plan
+from fedtab.protocol.policy import Policy
+from fedtab.protocol.rounds import Chosen
+from fedtab.scoring.comparison import compare_accuracy, compare_auprc, compare_rmse
+from fedtab.scoring.scores import best_threshold, merge, metrics, score
+from fedtab.strategies.strategy import ServerState
 from fedtab.tables import key
-from serverapp.learning import Learning
+from fedtab.training.config import RunConfig
+from fedtab.training.learning import Learning
 from serverapp.record import Cost, Failure, Record, Round
-from serverapp.strategies.state import ServerState
 
 
 def schema_for(

@@ -7,13 +7,13 @@ import unicodedata
 import numpy as np
 import pandas as pd
 
-from clientapp.table import SiteTable
-from fedtab import codec
-from fedtab.config import RunConfig, TableConfig
-from fedtab.policy import Policy
-from fedtab.profile import Profile
-from serverapp.agreement import agree
-from serverapp.check import check
+from clientapp.data.table import SiteTable
+from fedtab.base import codec
+from fedtab.data.profile import Profile
+from fedtab.protocol.policy import Policy
+from fedtab.training.config import RunConfig, TableConfig
+from serverapp.schema.agreement import agree
+from serverapp.schema.check import check
 
 
 def patients(rows=120, seed=0):

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from deploy.cli.options import Config, Json, overrides
-from fedtab.config import RunConfig, parse_config
 from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.training.config import RunConfig, parse_config
 
 Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 File = Annotated[Path, typer.Argument(help="A CSV, Parquet or Excel file.", show_default=False)]
@@ -34,7 +34,7 @@ def check(
     if data is not None and on is None:
         findings = _check_here(data, parse_config(values))
     elif on is not None and data is None:
-        from deploy.submit import check_on
+        from deploy.runs.submit import check_on
 
         findings = check_on(on, values)
     else:
@@ -61,7 +61,7 @@ def split(
     """Cut one table into sites, for a rehearsal."""
     import shlex
 
-    from deploy.splitting import assign_sites, write_sites
+    from deploy.runs.splitting import assign_sites, write_sites
     from fedtab.tables.reading import read
 
     settings = parse_config(overrides(config)).table
@@ -79,7 +79,7 @@ def split(
 def predict(run: Run, file: File) -> None:
     """Print a prediction for each row, as CSV."""
     from deploy.cli.predictions import print_predictions
-    from fedtab.encoding import check_columns, inputs, read_rows
+    from fedtab.data.encoding import check_columns, inputs, read_rows
     from fedtab.prediction import load
 
     model = load(run)
@@ -91,9 +91,9 @@ def predict(run: Run, file: File) -> None:
 
 def evaluate(run: Run, file: File, as_json: Json = False) -> None:
     """Score a run's model on rows that have labels."""
-    from fedtab.encoding import check_columns, labelled, read_rows
-    from fedtab.metrics import metrics, score
+    from fedtab.data.encoding import check_columns, labelled, read_rows
     from fedtab.prediction import load
+    from fedtab.scoring.scores import metrics, score
 
     model = load(run)
     with _about(file):
@@ -115,12 +115,12 @@ def evaluate(run: Run, file: File, as_json: Json = False) -> None:
 
 def _check_here(data: Path, config: RunConfig) -> dict[str, Any]:
     """Do what the sites and the coordinator do before round 1, one file at a time."""
-    from clientapp.table import SiteTable
-    from deploy.resources import COORDINATOR_BYTES
-    from fedtab.layout import site_files
-    from fedtab.policy import Policy
-    from fedtab.resources import available_memory, require_memory
-    from serverapp.check import check as findings
+    from clientapp.data.table import SiteTable
+    from deploy.services.capacity import COORDINATOR_BYTES
+    from fedtab.base.resources import available_memory, require_memory
+    from fedtab.protocol.policy import Policy
+    from fedtab.tables.layout import site_files
+    from serverapp.schema.check import check as findings
 
     # One file's name is a path, which the result must not depend on.
     files = {"table": data} if data.is_file() else site_files(data)

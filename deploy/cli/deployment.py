@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +14,7 @@ from deploy.cli.train import demo_folder
 from fedtab.errors import FedtabError, UsageError, quote, quote_some
 
 if TYPE_CHECKING:
-    from deploy.lab import Lab
+    from deploy.config.lab_folder import Lab
 
 On = Annotated[str | None, typer.Option(help="A lab's connection, in place of local-deployment.")]
 _NOT_UP = "no deployment is up. Start one with `fedtab up DATA`."
@@ -28,11 +27,10 @@ def up(
     """Leave a deployment running on this machine, as the connection local-deployment."""
     from urllib.request import getproxies
 
-    from deploy import compose as containers
-    from deploy import local
-    from deploy.connections import LOCAL, connection_to, save_connection
-    from fedtab import files
-    from fedtab.layout import site_files
+    from deploy.flower.connections import LOCAL, connection_to, save_connection
+    from deploy.runs import local
+    from fedtab.base import files
+    from fedtab.tables.layout import site_files
 
     data = data or demo_folder()
     sites = list(site_files(data))
@@ -43,12 +41,12 @@ def up(
             running = lab.launch()
             if (running.data, running.compose, lab.sites()) != (launch.data, compose, sites):
                 raise FedtabError(f"a deployment of {running.data} is up. First run `fedtab down`.")
-            (containers.revive if compose else local.revive)(lab)
+            local.revive(lab)
         else:
-            _take_down(lab)
+            local.stop(lab)
             shutil.rmtree(lab.folder, ignore_errors=True)
             tell(f"Starting a SuperLink and {quote_some(sites)}, with TLS")
-            (containers.up if compose else local.start)(lab, launch)
+            local.start(lab, launch)
         if kept_as := save_connection(connection_to(lab, LOCAL)):
             tell(f"Your earlier connection {LOCAL} is now named {kept_as}.")
     tell(f"All {len(sites)} sites are online. Runs go to {lab.launch().runs}.")
@@ -58,9 +56,9 @@ def up(
 
 def down() -> None:
     """Stop what `fedtab up` started. Run folders and logs stay."""
-    from deploy import local
+    from deploy.runs import local
 
-    _take_down(local.standing_lab())
+    local.stop(local.standing_lab())
     tell("The deployment is down.")
 
 
@@ -88,7 +86,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing.")] = False,
 ) -> None:
     """Show the end of the coordinator's log, or of a site's."""
-    from deploy import local
+    from deploy.runs import local
     from deploy.services import processes
 
     lab = _lab(on)
@@ -104,26 +102,25 @@ def logs(
         )
     state = lab.state if site is None else local.kit_of(lab, site).state
     if lab.launch().compose:
-        from deploy import compose
+        from deploy.containers import compose
 
         compose.logs(lab, site, lines, follow)
     else:
-        following = ["-F"] * follow
-        subprocess.run(["tail", "-n", str(lines), *following, state / processes.LOG], check=False)
+        processes.show_log(state, lines, follow)
 
 
 def _lab(on: str | None) -> "Lab | None":
-    from deploy import local
-    from deploy.connections import read_connection
+    from deploy.flower.connections import read_connection
+    from deploy.runs import local
 
     return read_connection(on).lab if on else local.standing_lab()
 
 
 def _status(on: str | None) -> dict[str, Any]:
-    from deploy import local
-    from deploy.connections import LOCAL, connection_to, read_connection
+    from deploy.config.lab_folder import certificate_warning
+    from deploy.flower.connections import LOCAL, connection_to, read_connection
     from deploy.flower.control import Control, Unreachable
-    from deploy.lab import certificate_warning
+    from deploy.runs import local
     from deploy.services.processes import is_running, service_pids
 
     found: dict[str, Any] = {"connection": on or LOCAL, "up": False, "sites": [], "warnings": []}
@@ -150,14 +147,3 @@ def _status(on: str | None) -> dict[str, Any]:
         "superlink_pid": service_pids(lab.state).get("superlink") if lab else None,
         "warnings": [warning] if lab and (warning := certificate_warning(lab)) else [],
     }
-
-
-def _take_down(lab: "Lab") -> None:
-    from deploy import local
-
-    with suppress(UsageError):  # It was never started.
-        if lab.launch().compose:
-            from deploy import compose
-
-            compose.down(lab)
-    local.stop(lab)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import fedtab
-from deploy.cli import data, deployment, lab, site, train
+from deploy.cli import data, deployment, lab_commands, site_commands, train
 from deploy.services.processes import ending_signals, environment
 from fedtab.errors import FedtabError, UsageError
 
@@ -59,8 +59,8 @@ for _command in (
     *(data.check, data.split, data.predict, data.evaluate),
 ):
     app.command()(_interruptible(_command))
-app.add_typer(lab.app, name="lab")
-app.add_typer(site.app, name="site")
+app.add_typer(lab_commands.app, name="lab")
+app.add_typer(site_commands.app, name="site")
 
 
 def _end(message: str, cause: BaseException, status: int) -> NoReturn:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fedtab.config import Value
+from fedtab.training.config import Value
 
 Config = Annotated[
     list[str] | None,
@@ -23,9 +23,9 @@ def overrides(options: list[str] | None) -> dict[str, Value]:
     import re
     import tomllib
 
-    from fedtab.config import parse_config
+    from fedtab.base.files import expanded
     from fedtab.errors import UsageError, quote
-    from fedtab.files import expanded
+    from fedtab.training.config import parse_config
 
     values: dict[str, Value] = {}
     pair = re.compile(r"""([^\s=]+)=('[^']*'|"(?:[^"\\]|\\.)*"|\S+)""")

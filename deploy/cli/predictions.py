@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedtab.errors import quote_some
-from fedtab.metrics import decide
 from fedtab.prediction import Model
+from fedtab.scoring.scores import decide
 
 # What a spreadsheet would compute. It leaves a signed number or a bare sign alone.
 _FORMULA = re.compile(r"[=@].|[+-](?![\d.]+(e[+-]?\d+)?$|[+-]*$)")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from serverapp.log import ROUND_LINE
+from serverapp.events import ROUND_LINE
 
 
 def tell(text: str) -> None:

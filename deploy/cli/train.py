@@ -15,7 +15,7 @@ from deploy.cli.progress import display, tell
 from fedtab.errors import FedtabError, UsageError
 
 if TYPE_CHECKING:
-    from deploy.connections import Connection
+    from deploy.flower.connections import Connection
 
 Out = Annotated[Path | None, typer.Option(help="The run's folder. By default runs/<run-id>.")]
 
@@ -34,10 +34,11 @@ def run(
     simulate: Annotated[bool, typer.Option("--simulate", help="Simulate the sites.")] = False,
 ) -> None:
     """Train one model on the sites' tables."""
-    from deploy import resources, submit
-    from deploy.connections import read_connection
-    from deploy.destination import Destination
-    from fedtab.layout import site_files
+    from deploy.flower.connections import read_connection
+    from deploy.runs import submit
+    from deploy.runs.destination import Destination
+    from deploy.services import capacity
+    from fedtab.tables.layout import site_files
 
     if (data is None) == (on is None) or (simulate and data is None):
         raise UsageError("give either a data folder, or --on and the name of a connection.")
@@ -45,7 +46,7 @@ def run(
     destination = Destination.of(values, out, resume)
     fab = submit.build(destination.model(values))
     tables = list(site_files(data).values()) if data else []
-    simulated = (len(tables), resources.simulation_workers(tables)) if simulate else None
+    simulated = (len(tables), capacity.simulation_workers(tables)) if simulate else None
     again = ["fedtab", "run", *([str(data)] if data else ["--on", str(on)])]
     try:
         with (
@@ -74,7 +75,7 @@ def demo(
 
 def demo_folder(name: Demo = Demo.digits) -> Path:
     """An existing folder is used as it is."""
-    from deploy import demo_data
+    from deploy.runs import demo_data
 
     folder = Path("data", name)
     if not folder.exists():
@@ -91,7 +92,7 @@ def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None
     """Make a run's report.html again, also while it runs or after it was killed."""
     import json
 
-    from serverapp.folder import RunFolder
+    from serverapp.storage.folder import RunFolder
     from serverapp.summary import summarise
 
     folder = RunFolder(run)
@@ -114,8 +115,8 @@ def _started(data: Path, simulate: bool, show: Callable[[str], None]) -> Iterato
     """A deployment for one run. Its logs are kept if the run fails."""
     from importlib.util import find_spec
 
-    from deploy import local
-    from deploy.lab import Lab
+    from deploy.config.lab_folder import Lab
+    from deploy.runs import local
 
     if simulate and not find_spec("ray"):
         raise UsageError("--simulate needs Ray: pip install 'fedtab[simulation]'.")

@@ -8,8 +8,8 @@ import time
 import traceback
 from pathlib import Path
 
+from deploy.config.kit import Kit
 from deploy.flower import forks
-from deploy.kit import Kit
 
 
 def _end_with_supervisor(supervisor: int, program: str, folder: Path) -> None:

@@ -19,12 +19,12 @@ from flwr.proto.fab_pb2 import Fab
 from flwr.proto.federation_config_pb2 import SimulationConfig
 from flwr.supercore.control import ControlHttpClient
 
-from deploy.address import Address
-from deploy.connections import Connection
+from deploy.config.address import Address
+from deploy.config.proxy import proxy_for
+from deploy.flower.connections import Connection
 from deploy.flower.routing import connect_through
-from deploy.proxy import proxy_for
-from fedtab.config import Value
 from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.training.config import Value
 
 _SILENT_SECONDS = 5
 _Piece = routes.StreamLogsResponse | Exception | None
@@ -52,12 +52,6 @@ class Outcome:
 
 def trusting(ca_certificate: Path | None) -> ssl.SSLContext:
     return ssl.create_default_context(cafile=ca_certificate)
-
-
-def default_flower_config() -> str:
-    from flwr.cli.constant import DEFAULT_FLOWER_CONFIG_TOML
-
-    return DEFAULT_FLOWER_CONFIG_TOML
 
 
 def build_fab(files: Mapping[str, bytes]) -> bytes:

@@ -10,10 +10,10 @@ from flwr.proto.fleet_pb2 import DeactivateNodeRequest
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+from deploy.config.kit import Kit
+from deploy.config.proxy import Proxy
 from deploy.flower.control import trusting
 from deploy.flower.routing import connect_through
-from deploy.kit import Kit
-from deploy.proxy import Proxy
 from fedtab.errors import FedtabError
 
 HEARTBEAT_SECONDS = 10

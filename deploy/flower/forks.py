@@ -16,12 +16,13 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _LIBRARIES = ["tensorflow", "keras", "pandas", "pyarrow.csv", "pyarrow.compute", "jinja2"]
+_LIBRARIES += ["pydantic.type_adapter"]
 _APP_PACKAGES = ("fedtab", "serverapp", "clientapp")
 
 
 def start_template(module: str) -> None:
     """Begin the imports in the background. `module` holds the function that forks will run."""
-    _CONTEXT.set_forkserver_preload([*_LIBRARIES, module])
+    _CONTEXT.set_forkserver_preload(["fedtab.launcher", *_LIBRARIES, module])
     forkserver.ensure_running()
 
 

@@ -6,9 +6,9 @@ import httpx
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 
+from deploy.config.kit import Kit
+from deploy.config.proxy import Proxy
 from deploy.flower.fleet import HEARTBEAT_SECONDS, fleet_client, site_keys
-from deploy.kit import Kit
-from deploy.proxy import Proxy
 
 
 class Standing(Enum):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import httpx
 from flwr.supercore.protobuf import client
 
-from deploy.proxy import Proxy
+from deploy.config.proxy import Proxy
 
 
 def connect_through(proxy: Proxy) -> None:

@@ -13,8 +13,8 @@ from flwr.cli.install import install_from_fab
 from flwr.supercore import logger
 from flwr.supercore.retry import http_retry
 
+from deploy.config.proxy import Proxy
 from deploy.flower.routing import connect_through
-from deploy.proxy import Proxy
 
 _RUNNER = import_module("flwr.superlink.runtime.run_serverapp")  # A function hides this name.
 REPORTED = 200

@@ -14,11 +14,11 @@ from flwr.supercore.constant import TaskType
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 
+from deploy.config.lab_folder import Lab
+from deploy.config.proxy import Proxy
 from deploy.flower import forks, serverapp
 from deploy.flower.control import trusting
 from deploy.flower.routing import connect_through
-from deploy.lab import Lab
-from deploy.proxy import Proxy
 
 _WANTED = AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP, TaskType.SIMULATION])
 

@@ -21,9 +21,9 @@ from flwr.superlink import main
 from flwr.superlink.servicer.control import control_handlers
 from starlette.middleware import Middleware
 
-from deploy.flower.express import Express
+from deploy.config.lab_folder import Lab
 from deploy.flower.fleet import UPLOAD_SECONDS
-from deploy.lab import Lab
+from deploy.flower.fleet_fast_path import FleetFastPath
 
 _ROUTINE = re.compile(r"Fleet\.Push|Fleet\.Get|ControlServicer\.")
 
@@ -36,7 +36,7 @@ def run(folder: Path, host: str, health: str) -> None:
     def create_our_app(*arguments: Any) -> Any:
         app = create_app(*arguments)
         state = app.state.linkstate_factory.state()
-        app.user_middleware.insert(0, Middleware(Express, state))
+        app.user_middleware.insert(0, Middleware(FleetFastPath, state))
         roster = _Roster(lab, state)
         roster.apply()
         threading.Thread(target=roster.follow, daemon=True).start()

@@ -25,19 +25,19 @@ from flwr.supernode import fleet_http_connection
 from flwr.supernode import start_client_internal as loop
 from flwr.supernode.nodestate import NodeStateFactory
 
+from deploy.config.kit import Kit
 from deploy.flower import forks
+from deploy.flower.dispatcher import Dispatcher
 from deploy.flower.fleet import HEARTBEAT_SECONDS, UPLOAD_SECONDS, site_keys
 from deploy.flower.routing import connect_through
-from deploy.kit import Kit
-from deploy.services.doorkeeper import Doorkeeper
-from fedtab import files
+from fedtab.base import files
 
 _BUSY_PAUSE, _IDLE_PAUSE, _IDLE_AFTER = 0.02, 1.0, 30.0
 
 
 def run(folder: Path, data: str, health: str) -> None:
     kit = Kit(folder)
-    doorkeeper = Doorkeeper(kit, Path(data))
+    dispatcher = Dispatcher(kit, Path(data))
     pull = loop._pull_and_store_message
 
     def pull_and_answer(**connection: Any) -> int:
@@ -47,7 +47,7 @@ def run(folder: Path, data: str, health: str) -> None:
             print(f"{time.strftime('%F %T')} online at {kit.settings().coordinator}")
             logging.getLogger("flwr").setLevel(logging.WARNING)  # The audit log has the messages.
         run_id = _next_run_id(lambda: pull(**connection))
-        _answer(state, run_id, doorkeeper, connection["get_run"])
+        _answer(state, run_id, dispatcher, connection["get_run"])
         return run_id
 
     vars(loop)["_pull_and_store_message"] = pull_and_answer
@@ -82,14 +82,14 @@ def _next_run_id(pull: Callable[[], int | None]) -> int:
         time.sleep(max(0.0, asked + pause - time.monotonic()))
 
 
-def _answer(state: Any, run_id: int, doorkeeper: Doorkeeper, get_run: Callable[[int], Any]) -> None:
+def _answer(state: Any, run_id: int, dispatcher: Dispatcher, get_run: Callable[[int], Any]) -> None:
     """Take the message that the loop has just stored, and store the reply for it to send."""
     state.task_store.clear()  # Tasks are for a SuperExec, and would pile up.
     message = _take_message(state, run_id)
     run = state.get_run(run_id)
     state.record_message_processing_start(message.metadata.message_id)
     with _RunWatch(lambda: get_run(run_id)) as watch:
-        reply = doorkeeper.answer(
+        reply = dispatcher.answer(
             message,
             state.get_run_series_context(run.series_id),
             state.get_fab(run.fab_hash).content,

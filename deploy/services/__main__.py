@@ -9,10 +9,11 @@ import threading
 import time
 from pathlib import Path
 
-from deploy.kit import Kit
-from deploy.lab import Lab
-from deploy.services.processes import is_running, python
+from deploy.config.kit import Kit
+from deploy.config.lab_folder import Lab
+from deploy.services.processes import is_running
 from deploy.services.supervisor import Program, supervise
+from fedtab.base.processes import python
 from fedtab.errors import FedtabError
 
 
@@ -30,7 +31,7 @@ def coordinator(lab: Lab, health: str) -> list[Program]:
         Program("superexec", python("deploy.flower", "superexec", lab.folder), known_to_serverapp),
     ]
     if launch.gateway or launch.compose:
-        programs.append(Program("gateway", python("deploy.gateway", lab.folder)))
+        programs.append(Program("gateway", python("deploy.services.gateway", lab.folder)))
     return programs
 
 

@@ -5,15 +5,14 @@ import os
 import signal
 import socket
 import subprocess
-import sys
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from fedtab import files
+from fedtab.base import files
+from fedtab.base.processes import python, wait_for
 from fedtab.networks import isolate_keras
 
 LOCK, LOG, PIDS = "supervisor.lock", "service.log", "pids.json"
@@ -38,11 +37,6 @@ def ending_signals() -> list[signal.Signals]:
     """A closed terminal ends us too, unless `nohup` has said otherwise."""
     hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
     return [signal.SIGTERM, signal.SIGINT, *hangup]
-
-
-def python(module: str, *arguments: object) -> list[str]:
-    """The command that runs one of our modules, whatever the current folder holds."""
-    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
 def free_port() -> int:
@@ -99,17 +93,15 @@ def end_all(processes: list[psutil.Process], patience: float) -> None:
         with suppress(psutil.NoSuchProcess):
             everyone += process.children(recursive=True)
             process.terminate()
-    _wait_for(processes, patience)
+    _wait_for_end(processes, patience)
     for process in everyone:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    _wait_for(everyone, 5)
+    _wait_for_end(everyone, 5)
 
 
-def _wait_for(processes: list[psutil.Process], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
-        time.sleep(0.02)
+def _wait_for_end(processes: list[psutil.Process], seconds: float) -> None:
+    wait_for(lambda: not any(map(_is_alive, processes)), seconds, 0.02)
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -119,7 +111,12 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def log_tail(state: Path, lines: int) -> str:
+def log_tail(state: Path) -> str:
     with suppress(FileNotFoundError):
-        return "\n".join((state / LOG).read_text("utf-8", "replace").splitlines()[-lines:])
+        return "\n".join((state / LOG).read_text("utf-8", "replace").splitlines()[-15:])
     return ""
+
+
+def show_log(state: Path, lines: int, follow: bool) -> None:
+    following = ["-F"] if follow else []
+    subprocess.run(["tail", "-n", str(lines), *following, state / LOG], check=False)

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from deploy.services.processes import LOCK, LOG, PIDS, end_all, ending_signals, environment
-from fedtab import files
+from fedtab.base import files
 from fedtab.errors import FedtabError
 
 _TICK = 0.1

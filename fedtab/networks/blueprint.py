@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fedtab.plan import Plan
-from fedtab.schema import Schema
+from fedtab.data.schema import Schema
+from fedtab.protocol.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from fedtab.errors import FedtabError
-from fedtab.footprint import MOST_ACTIVATIONS
-from fedtab.rounds import Floats
+from fedtab.networks.footprint import MOST_ACTIVATIONS
+from fedtab.protocol.rounds import Floats
 
 
 class FlatModel:

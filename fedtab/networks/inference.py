@@ -20,7 +20,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedtab import codec
+from fedtab.base import codec
+from fedtab.base.processes import python
 from fedtab.errors import FedtabError
 from fedtab.networks import isolate_keras
 
@@ -70,7 +71,7 @@ class _Child:
         self._pipe, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                python(__name__, theirs.fileno()),
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

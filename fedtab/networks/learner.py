@@ -14,16 +14,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fedtab import footprint
+from fedtab.data.inputs import Matrix
+from fedtab.data.schema import Schema
 from fedtab.errors import FedtabError
-from fedtab.inputs import Matrix
+from fedtab.networks import footprint
 from fedtab.networks.architectures import build
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel, flatten, unflatten
 from fedtab.networks.loop import Loop
-from fedtab.plan import Plan
-from fedtab.rounds import Floats
-from fedtab.schema import Schema
+from fedtab.protocol.plan import Plan
+from fedtab.protocol.rounds import Floats
 
 
 class Learner:

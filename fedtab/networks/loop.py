@@ -16,9 +16,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fedtab.encoding import Rows
+from fedtab.data.encoding import Rows
 from fedtab.networks.flat import FlatModel
-from fedtab.rounds import Floats, Prototypes
+from fedtab.protocol.rounds import Floats, Prototypes
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # As in keras.optimizers.Adam.
 _CHUNK_CELLS, _CHUNK_BATCHES = 2**19, 512

@@ -1,7 +1,7 @@
 """Refuses a table that is too large, before its memory is spent."""
 
+from fedtab.base.resources import require_memory, room_in_process
 from fedtab.errors import FedtabError
-from fedtab.resources import require_memory, room_in_process
 from fedtab.tables import MOST_BYTES, MOST_ROWS
 
 WAY_OUT = "Use fewer rows or columns, or a machine with more memory."

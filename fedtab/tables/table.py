@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedtab.data.profile import Cells
 from fedtab.errors import FedtabError, quote
-from fedtab.profile import Cells
 from fedtab.tables import key
 
 Floats = NDArray[np.float64]

@@ -4,11 +4,11 @@ from datetime import datetime
 
 from markupsafe import Markup
 
-from serverapp import wording
 from serverapp.report import charts, data, joining, operations, quality, training
 from serverapp.report.blocks import Paragraph, Section
 from serverapp.report.page import PAGE
-from serverapp.wording import Summary, figure, named
+from serverapp.summary import wording
+from serverapp.summary.wording import Summary, figure, named
 
 _BASELINES = {
     "accuracy": "Always the commonest answer",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup, escape
 
-from serverapp.wording import printable
+from serverapp.summary.wording import printable
 
 
 def text(value: str) -> Markup:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from serverapp.report.blocks import text
-from serverapp.wording import number
+from serverapp.summary.wording import number
 
 _MOST_POINTS = 6000
 _UNITS = ((1e3, "k"), (1e6, "m"), (1e9, "bn"))

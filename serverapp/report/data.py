@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Paragraph, Table, shaded, text
-from serverapp.wording import Summary, counted, named, number, percent, which
+from serverapp.summary.wording import Summary, counted, named, number, percent, which
 
 _MOST_CLASSES, _MOST_MISSING = 12, 8
 

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Paragraph, Table
-from serverapp.wording import METRIC_NAMES, Summary, figure, number
+from serverapp.summary.wording import METRIC_NAMES, Summary, figure, number
 
 _VERDICTS = {
     "better": "Better together",

@@ -4,7 +4,7 @@ from markupsafe import Markup
 
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Facts, Paragraph, Table
-from serverapp.wording import Summary, counted, listed, number, which
+from serverapp.summary.wording import Summary, counted, listed, number, which
 
 _MOST_FAILURES, _MOST_ROUNDS_NAMED = 200, 8
 

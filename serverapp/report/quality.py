@@ -6,7 +6,7 @@ from typing import Any
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Figure, Figures, Paragraph, Table, shaded
 from serverapp.report.charts import Series
-from serverapp.wording import Summary, counted, figure, named, number, percent
+from serverapp.summary.wording import Summary, counted, figure, named, number, percent
 
 _MOST_CLASSES, _MOST_LISTED, _MOST_COLUMNS = 20, 12, 12
 _COLUMNS = {

@@ -5,7 +5,7 @@ from dataclasses import replace
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Figure, Figures, Paragraph
 from serverapp.report.charts import Series
-from serverapp.wording import METRIC_NAMES, Summary, counted
+from serverapp.summary.wording import METRIC_NAMES, Summary, counted
 
 _MOST_COLOURS = 6
 _NOTES = {

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from fedtab.assessment import Assessment, headline_metric
-from fedtab.config import config_values
-from fedtab.metrics import merge
-from fedtab.plan import describe
-from fedtab.schema import Schema
+from fedtab.data.schema import Schema
+from fedtab.protocol.assessment import Assessment, headline_metric
+from fedtab.protocol.plan import describe
+from fedtab.scoring.scores import merge
+from fedtab.training.config import config_values
 from serverapp.record import Cost, Record
 from serverapp.summary import data, quality
 from serverapp.summary.disclosure import disclosed
-from serverapp.wording import verdict
+from serverapp.summary.wording import verdict
 
 __all__ = ["summarise", "verdict"]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fedtab.profile import ColumnProfile, Numbers, Profile
-from fedtab.schema import Feature, Schema
+from fedtab.data.profile import ColumnProfile, Numbers, Profile
+from fedtab.data.schema import Feature, Schema
 from fedtab.tables import key
 from serverapp.record import Record
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fedtab import ranking
-from fedtab.assessment import Assessment, Group
-from fedtab.metrics import Scores, class_metrics, metrics
-from fedtab.ranking import Array, Tally
-from fedtab.schema import Schema
+from fedtab.data.schema import Schema
+from fedtab.protocol.assessment import Assessment, Group
+from fedtab.scoring import ranking
+from fedtab.scoring.ranking import Array, Tally
+from fedtab.scoring.scores import Scores, class_metrics, metrics
 
 # Closer together near 0, where a good model's ROC curve does all its rising.
 _FALSE_ALARMS = np.round(np.linspace(0, 1, 101) ** 2, 4)

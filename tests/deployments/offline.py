@@ -11,8 +11,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from deploy import docker
-from deploy.bundle import PROJECT
+from deploy.config.bundle import PROJECT
+from deploy.containers import docker
 
 BASE_IMAGE = "fedtab-test-base:bookworm"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedtab-tests"

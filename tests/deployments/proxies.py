@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from deploy import pki
+from deploy.config import pki
 
 LOGIN = "me:SECRET#1/@x"
 

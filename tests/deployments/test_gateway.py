@@ -14,8 +14,8 @@ import pytest
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from deploy import kit_zip
 from deploy.services.processes import free_port
+from deploy.site import kit_zip
 from tests.deployments.offline import CACHE
 from tests.e2e.harness import BIN, QUICK, ROOT, Checkout, summary_of, wait_for, write_sites
 from tests.needs import require

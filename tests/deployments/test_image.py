@@ -4,7 +4,7 @@ import os
 import ssl
 import subprocess
 
-from deploy import docker
+from deploy.containers import docker
 from tests.deployments import offline
 from tests.deployments.proxies import firm_certificates
 from tests.mirror import PACKAGE, PASSWORD, mirror

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from serverapp.checkpoint import Checkpoints
+from serverapp.storage.checkpoint import Checkpoints
 from tests.deployments.labs import GATEWAY
 from tests.e2e.harness import history_of, summary_of, wait_for
 

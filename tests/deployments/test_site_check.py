@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from deploy import pki
+from deploy.config import pki
 from tests.deployments.labs import GATEWAY, TABLE
 from tests.e2e.harness import wait_for
 

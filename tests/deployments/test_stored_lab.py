@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 import yaml
 
-from deploy import pki
-from deploy.lab import Lab
+from deploy.config import pki
+from deploy.config.lab_folder import Lab
 from deploy.services.processes import free_port
 from tests.e2e.harness import ROOT, Checkout, summary_of, wait_for
 from tests.needs import require

@@ -11,9 +11,9 @@ import psutil
 import pytest
 import yaml
 
-from deploy import compose_file
-from deploy.kit import Kit
-from deploy.lab import Lab, Launch
+from deploy.config.kit import Kit
+from deploy.config.lab_folder import Lab, Launch
+from deploy.containers import compose_file
 from tests.deployments import offline
 from tests.deployments.proxies import LOGIN, firm_certificates, serving
 from tests.e2e.harness import QUICK, ROOT, Checkout, summary_of, wait_for, write_sites

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from serverapp.checkpoint import Checkpoints
-from serverapp.learning import scored_weights
+from fedtab.training.learning import scored_weights
+from serverapp.storage.checkpoint import Checkpoints
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent

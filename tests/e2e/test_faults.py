@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from serverapp.checkpoint import Checkpoints
+from serverapp.storage.checkpoint import Checkpoints
 from tests.e2e.harness import (
     QUICK,
     Checkout,
@@ -282,7 +282,7 @@ def test_a_stalled_superlink_is_waited_for(federation, run):
 
 
 def test_a_kill_just_before_the_summary_loses_nothing(federation, run):
-    module = federation.folder / "serverapp" / "folder.py"
+    module = federation.folder / "serverapp" / "storage" / "folder.py"
     original = module.read_text()
     federation.train(run, "num-server-rounds=2")
     module.write_text(f"{original}\nimport os\nRunFolder.write_report = lambda *_: os._exit(9)\n")

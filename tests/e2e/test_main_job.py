@@ -12,8 +12,8 @@ from contextlib import ExitStack
 import pandas as pd
 import pytest
 
-from deploy import pki
-from deploy.lab import Lab
+from deploy.config import pki
+from deploy.config.lab_folder import Lab
 from deploy.services.processes import free_port
 from tests.e2e.harness import BIN, QUICK, ROOT, history_of, summary_of, wait_for, write_sites
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedtab import statistics
-from fedtab.encoding import labelled_rows
+from fedtab.data import statistics
+from fedtab.data.encoding import labelled_rows
+from fedtab.data.schema import read_schema, write_schema
 from fedtab.errors import FedtabError
-from fedtab.schema import read_schema, write_schema
 from tests.tables import STYLES, Sites, patients, save
 
 

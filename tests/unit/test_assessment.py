@@ -6,20 +6,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clientapp import assessment
+from clientapp.data.table import Splits
 from clientapp.disclosure import grouped
-from clientapp.importance import importance
-from clientapp.table import Splits
-from fedtab import codec
-from fedtab.assessment import Assessment, Group, sound
-from fedtab.config import RunConfig
-from fedtab.encoding import Rows
-from fedtab.messages import Job
-from fedtab.metrics import class_metrics, metrics
-from fedtab.plan import make_plan
-from fedtab.policy import Policy
-from fedtab.rounds import Chosen
-from fedtab.schema import Feature
+from clientapp.evaluation import assessment
+from clientapp.evaluation.importance import importance
+from fedtab.base import codec
+from fedtab.data.encoding import Rows
+from fedtab.data.schema import Feature
+from fedtab.protocol.assessment import Assessment, Group, sound
+from fedtab.protocol.messages import Job
+from fedtab.protocol.plan import make_plan
+from fedtab.protocol.policy import Policy
+from fedtab.protocol.rounds import Chosen
+from fedtab.scoring.scores import class_metrics, metrics
+from fedtab.training.config import RunConfig
 from tests.records import schema_for
 
 GOOD, USELESS = np.float32([1]), np.float32([0])

@@ -4,10 +4,10 @@ import zipfile
 
 import pytest
 
-from deploy import bundle
+from deploy.config import bundle
 from deploy.flower.control import build_fab
-from fedtab.bundle import code_digest, read_folder
 from fedtab.errors import FedtabError, UsageError
+from fedtab.protocol.bundle import code_digest, read_folder
 from tests.e2e.harness import BIN
 
 
@@ -43,7 +43,7 @@ def test_the_digest_covers_code_and_entry_points_but_not_run_config():
 
     assert edited("pyproject.toml", b"seed = 0", b"seed = 1") == code_digest(app)
     assert edited("pyproject.toml", b"clientapp.app:app", b"os:abort") != code_digest(app)
-    assert edited("fedtab/policy.py", b"5", b"1") != code_digest(app)
+    assert edited("fedtab/protocol/policy.py", b"5", b"1") != code_digest(app)
     assert code_digest(app | {"numpy.py": b""}) != code_digest(app)
 
 

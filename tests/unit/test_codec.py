@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.typing import NDArray
 
-from fedtab import codec
+from fedtab.base import codec
 from fedtab.errors import FedtabError
-from fedtab.messages import Greeting, Receipt, pack, unpack
+from fedtab.protocol.messages import Greeting, Receipt, pack, unpack
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from clientapp.comparison import compare_accuracy, compare_auprc, compare_rmse
+from fedtab.scoring.comparison import compare_accuracy, compare_auprc, compare_rmse
 from tests.records import predictions, schema_for
 
 

@@ -5,11 +5,14 @@ import socket
 import pytest
 import yaml
 
-from deploy import compose, coordinator, docker, gateway, kit_zip, membership, site
-from deploy.address import Address
-from deploy.kit import SiteLaunch
-from deploy.lab import Launch
-from deploy.proxy import Proxy
+from deploy.config.address import Address
+from deploy.config.kit import SiteLaunch
+from deploy.config.lab_folder import Launch
+from deploy.config.proxy import Proxy
+from deploy.containers import compose, docker
+from deploy.lab import coordinator, membership
+from deploy.services import gateway
+from deploy.site import kit_zip, lifecycle
 from fedtab.errors import FedtabError, UsageError
 
 
@@ -73,7 +76,7 @@ def test_a_folder_that_holds_the_ca_s_key_is_never_mounted(lab, calls, tmp_path)
 
 def test_a_container_can_t_join_a_lab_on_loopback(lab, calls):
     with pytest.raises(UsageError, match="loopback"):
-        site.prepare(
+        lifecycle.prepare(
             kit_zip.open_kit(lab.kit_zip("a")), SiteLaunch("table.csv", compose=True), Proxy()
         )
     assert lab.settings().listen == "127.0.0.1:9092"
@@ -83,7 +86,7 @@ def test_a_container_can_t_use_a_proxy_on_loopback(calls, tmp_path):
     lab = membership.init(tmp_path / "lab", "fl.example.org", ["a"], [], "")
     kit, launch = kit_zip.open_kit(lab.kit_zip("a")), SiteLaunch("table.csv", compose=True)
     with pytest.raises(UsageError, match="can't reach the proxy http://localhost:3128"):
-        site.prepare(kit, launch, Proxy("http", "localhost", 3128))
+        lifecycle.prepare(kit, launch, Proxy("http", "localhost", 3128))
 
 
 @pytest.fixture

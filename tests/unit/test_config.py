@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from deploy.cli.options import overrides
-from fedtab.config import RunConfig, config_values, parse_config
 from fedtab.errors import UsageError
-from serverapp.resuming import resumed_config
+from fedtab.training.config import RunConfig, config_values, parse_config
+from serverapp.storage.resuming import resumed_config
 
 ROOT = Path(__file__).parents[2]
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from deploy.connections import Connection, read_connection, save_connection
+from deploy.flower.connections import Connection, read_connection, save_connection
 from fedtab.errors import FedtabError
 
 OURS = Connection("local-deployment", "127.0.0.1:5", Path('/a "b" $c/ca.crt'))

@@ -12,9 +12,9 @@ import typer
 
 import fedtab
 from deploy.cli import data
+from fedtab.data.schema import write_schema
 from fedtab.errors import FedtabError, UsageError
-from fedtab.layout import site_files, validation_file
-from fedtab.schema import write_schema
+from fedtab.tables.layout import site_files, validation_file
 from tests.tables import STYLES, Sites, patients, save
 
 

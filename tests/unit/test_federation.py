@@ -7,10 +7,10 @@ from flwr.app import Message
 from flwr.supercore.task_identity import TaskIdentity  # noqa: TID251
 
 from fedtab.errors import FedtabError
-from fedtab.messages import Greeting, Hello, Receipt, pack
-from serverapp import federation as module
-from serverapp.federation import Federation
-from serverapp.quorum import drops_out
+from fedtab.protocol.messages import Greeting, Hello, Receipt, pack
+from serverapp.sites import flower as module
+from serverapp.sites.flower import Federation
+from serverapp.sites.quorum import drops_out
 
 
 class Grid:

@@ -11,11 +11,11 @@ from importlib.metadata import requires, version
 import pytest
 
 import deploy.flower
-from deploy.bundle import installed_app
+from deploy.config.bundle import installed_app
 from deploy.flower.control import build_fab
 from deploy.flower.fleet import HEARTBEAT_SECONDS
-from fedtab.bundle import read_folder
-from fedtab.transport import TTL_MARGIN, ErrorCode
+from fedtab.protocol.bundle import read_folder
+from fedtab.protocol.transport import TTL_MARGIN, ErrorCode
 
 # What we replace or reach into, as: our module, Flower's code, the names that code must use.
 RELIED_ON = [
@@ -86,7 +86,9 @@ def test_the_superlink_has_no_middleware_that_the_short_way_does_not_know():
         "ProtobufTranslation ControlEventLog NodeAuth FleetEventLog"
     )
     names = [entry.cls.__name__.removesuffix("Middleware") for entry in _get_middleware()]
-    assert names == known.split(), "compare deploy/flower/express.py with the new middleware"
+    assert names == known.split(), (
+        "compare deploy/flower/fleet_fast_path.py with the new middleware"
+    )
 
 
 def test_flower_installs_the_bundle_that_we_build(tmp_path):

@@ -11,14 +11,18 @@ from cryptography.x509.verification import PolicyBuilder, Store
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deploy import coordinator, gateway, kit_zip, membership, pki, site
-from deploy.address import parse_address, parse_listen
-from deploy.bundle import installed_app, unpack
-from deploy.kit import Kit, SiteLaunch
-from deploy.lab import certificate_warning
-from deploy.proxy import Proxy
-from fedtab.bundle import code_digest
+from deploy.config import pki
+from deploy.config.address import parse_address, parse_listen
+from deploy.config.bundle import installed_app, unpack
+from deploy.config.kit import Kit, SiteLaunch
+from deploy.config.lab_folder import certificate_warning
+from deploy.config.proxy import Proxy
+from deploy.lab import coordinator, membership
+from deploy.services import gateway
+from deploy.services.__main__ import site
+from deploy.site import kit_zip, lifecycle
 from fedtab.errors import FedtabError, UsageError
+from fedtab.protocol.bundle import code_digest
 
 ODD = 'St. "Mary\'s" $HOME'
 
@@ -124,7 +128,7 @@ def test_init_never_replaces_a_lab_or_takes_a_reserved_name(lab, tmp_path):
 
 def test_a_site_with_its_own_key_gets_a_kit_without_one(lab, tmp_path):
     own = Kit(tmp_path / "own")
-    fingerprint = site.make_key(own)
+    fingerprint = lifecycle.make_key(own)
     key = own.key.read_bytes()
     path = membership.add_site(lab, "own", own.public_key)
 
@@ -132,7 +136,7 @@ def test_a_site_with_its_own_key_gets_a_kit_without_one(lab, tmp_path):
     assert pki.fingerprint((lab.roster / "own.pub").read_bytes()) == fingerprint
     assert kit_zip.open_kit(path.rename(tmp_path / "own.zip")).key.read_bytes() == key
     with pytest.raises(UsageError, match="has a key already"):
-        site.make_key(own)
+        lifecycle.make_key(own)
 
 
 def test_keys_that_can_t_be_admitted(lab, tmp_path):
@@ -198,20 +202,20 @@ def test_what_is_not_a_kit(lab, tmp_path):
 
 
 def test_a_site_approves_what_it_installed_and_what_its_operator_has_read(kit):
-    site.prepare(kit, SiteLaunch("table.csv"), Proxy())
+    lifecycle.prepare(kit, SiteLaunch("table.csv"), Proxy())
     assert kit.policy().approved == (code_digest(installed_app()),)
     with pytest.raises(UsageError, match="refused no code"):
-        site.last_refused(kit)
+        lifecycle.last_refused(kit)
 
     submitted = installed_app() | {"mine.py": b""}
     digest = code_digest(submitted)
     unpack(submitted, kit.refused / digest)
-    assert site.last_refused(kit) == site.checked_digest(digest.upper()) == digest
+    assert site.last_refused(kit) == lifecycle.checked_digest(digest.upper()) == digest
     (kit.refused / digest / "mine.py").write_text("harmless = True")
     with pytest.raises(UsageError, match="have changed"):
-        site.last_refused(kit)
+        lifecycle.last_refused(kit)
     with pytest.raises(UsageError, match="64 characters"):
-        site.checked_digest(digest[:12])
+        lifecycle.checked_digest(digest[:12])
 
 
 def test_a_missing_nginx_is_named_with_both_ways_out(lab, monkeypatch):

@@ -4,13 +4,13 @@ import keras
 import numpy as np
 import pytest
 
-from fedtab.encoding import Rows
+from fedtab.data.encoding import Rows
 from fedtab.networks.architectures import build
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel, flatten, unflatten
 from fedtab.networks.learner import Learner
 from fedtab.networks.loop import Descent
-from fedtab.rounds import Prototypes
+from fedtab.protocol.rounds import Prototypes
 
 BATCH = 4
 

@@ -18,12 +18,12 @@ from hypothesis import strategies as st
 from openpyxl.xml.constants import SHARED_STRINGS
 from pyarrow import parquet
 
-from fedtab.encoding import inputs
+from fedtab.base.resources import MB
+from fedtab.data.encoding import inputs
+from fedtab.data.schema import Feature, Schema
 from fedtab.errors import FedtabError
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.learner import Learner
-from fedtab.resources import MB
-from fedtab.schema import Feature, Schema
 from fedtab.tables.frames import from_frame
 from tests.e2e.harness import BIN
 from tests.tables import Sites
@@ -74,7 +74,7 @@ def test_a_network_that_cannot_fit_is_refused_before_it_is_built():
 
 
 def test_a_batch_that_cannot_be_split_or_held_is_refused(monkeypatch):
-    monkeypatch.setattr("fedtab.footprint.room_in_process", lambda: 400 * MB)
+    monkeypatch.setattr("fedtab.networks.footprint.room_in_process", lambda: 400 * MB)
     own = Blueprint("tests.networks:normalised", 5, 3)
     assert Learner(replace(own, model="mlp", hidden_layers=(800,)), 1_000_000).most_rows == 2048
     with pytest.raises(FedtabError, match="smaller batch-size"):

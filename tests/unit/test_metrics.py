@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from fedtab import codec
-from fedtab.metrics import Scores, best_threshold, merge, metrics, plausible, score
-from fedtab.policy import Policy
-from fedtab.ranking import Tally
+from fedtab.base import codec
+from fedtab.protocol.policy import Policy
+from fedtab.scoring.ranking import Tally
+from fedtab.scoring.scores import Scores, best_threshold, merge, metrics, plausible, score
 from tests.records import predictions, schema_for, targets
 
 

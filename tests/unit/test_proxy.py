@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deploy import kit_zip, membership
-from deploy.address import Address
-from deploy.cli import site
-from deploy.proxy import Proxy, proxy_for
+from deploy.cli import site_commands as site
+from deploy.config.address import Address
+from deploy.config.proxy import Proxy, proxy_for
+from deploy.lab import membership
+from deploy.site import kit_zip
 from fedtab.errors import UsageError
 
 LAB = Address("fl.example.org", 9092)
@@ -84,7 +85,7 @@ def test_a_misspelt_proxy_is_named_by_its_variable_alone(url):
     ("answer", "error"), [(b"", httpx.ReadTimeout), (b"HTTP/1.1 400", httpx.ProxyError)]
 )
 def test_a_socks_proxy_that_is_silent_or_is_none(monkeypatch, answer, error):
-    monkeypatch.setattr("deploy.proxy._SOCKS_SECONDS", 0.5 if not answer else 30)
+    monkeypatch.setattr("deploy.config.proxy._SOCKS_SECONDS", 0.5 if not answer else 30)
     with socket.create_server(("127.0.0.1", 0)) as server:
         held = []
 

@@ -1,8 +1,8 @@
 import pytest
 
-from deploy import resources
+from deploy.services import capacity
+from fedtab.base.resources import MB, available_cpus, available_memory
 from fedtab.errors import FedtabError
-from fedtab.resources import MB, available_cpus, available_memory
 
 VERSION_2 = {
     "memory.max": 1000 * MB,
@@ -30,17 +30,17 @@ def test_container_limits_count_and_their_cache_is_free(tmp_path, group):
 
 def test_requests_are_sized_by_the_scarcer_of_memory_and_cpus(tmp_path, monkeypatch):
     (table := tmp_path / "a.csv").touch()
-    fixed = resources.COORDINATOR_BYTES + resources.RAY_BYTES
-    monkeypatch.setattr(resources, "available_cpus", lambda: 4)
+    fixed = capacity.COORDINATOR_BYTES + capacity.RAY_BYTES
+    monkeypatch.setattr(capacity, "available_cpus", lambda: 4)
     for room, workers in ((3, 3), (100, 4)):
-        memory = fixed + room * resources.SITE_BYTES
-        monkeypatch.setattr(resources, "available_memory", lambda memory=memory: memory)
-        assert resources.simulation_workers([table] * 50) == workers
+        memory = fixed + room * capacity.SITE_BYTES
+        monkeypatch.setattr(capacity, "available_memory", lambda memory=memory: memory)
+        assert capacity.simulation_workers([table] * 50) == workers
 
 
 @pytest.mark.parametrize("check", ["simulation_workers", "require_memory_for_sites"])
 def test_a_request_that_cannot_be_met_is_refused_with_both_figures(tmp_path, monkeypatch, check):
     (table := tmp_path / "a.csv").touch()
-    monkeypatch.setattr(resources, "available_memory", lambda: 1200 * MB)
+    monkeypatch.setattr(capacity, "available_memory", lambda: 1200 * MB)
     with pytest.raises(FedtabError, match=r"need about [\d,]+ MB of memory, but 1,200 MB is"):
         getattr(resources, check)([table] * 50)

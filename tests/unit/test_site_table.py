@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clientapp.table import SiteTable
-from fedtab import codec, statistics
-from fedtab.config import TableConfig
+from clientapp.data.table import SiteTable
+from fedtab.base import codec
+from fedtab.data import statistics
 from fedtab.errors import FedtabError
-from fedtab.policy import Policy
+from fedtab.protocol.policy import Policy
+from fedtab.training.config import TableConfig
 from tests.tables import Sites, patients, save
 
 WORD, NUMBER = "Qzxplanted", 73914.628517

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 import fedtab
-from fedtab import codec
-from fedtab.encoding import labelled_rows
+from fedtab.base import codec
+from fedtab.data.encoding import labelled_rows
 from fedtab.networks.learner import learner_for
-from serverapp.checkpoint import Checkpoints
-from serverapp.learning import chosen
+from fedtab.training.learning import chosen
 from serverapp.report import render
+from serverapp.storage.checkpoint import Checkpoints
 from serverapp.summary import summarise
 from tests.e2e.harness import ROOT
 

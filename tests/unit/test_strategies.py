@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fedtab.config import STRATEGIES as NAMES
 from fedtab.errors import FedtabError
-from fedtab.metrics import Scores, merge
-from fedtab.plan import Plan
-from fedtab.rounds import Instruction, Prototypes, Update
-from fedtab.schedules import hidden_penalty
-from serverapp import learning as coordinator
-from serverapp.strategies import STRATEGIES
+from fedtab.protocol.plan import Plan
+from fedtab.protocol.rounds import Instruction, Prototypes, Update
+from fedtab.scoring.scores import Scores, merge
+from fedtab.strategies import STRATEGIES
+from fedtab.training import learning as coordinator
+from fedtab.training.config import STRATEGIES as NAMES
+from fedtab.training.schedules import hidden_penalty
 
 
 def floats(*values):

@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedtab.assessment import Assessment, Comparison
-from fedtab.messages import Receipt
-from fedtab.metrics import Scores, score
-from fedtab.profile import Cells, ColumnProfile, Numbers, Profile
-from fedtab.rounds import Update
+from fedtab.data.profile import Cells, ColumnProfile, Numbers, Profile
+from fedtab.protocol.assessment import Assessment, Comparison
+from fedtab.protocol.messages import Receipt
+from fedtab.protocol.rounds import Update
+from fedtab.scoring.scores import Scores, score
 from serverapp.record import Round
 from serverapp.report import render
-from serverapp.summary import summarise, verdict
+from serverapp.summary import summarise
+from serverapp.summary.wording import verdict
 from tests.records import predictions, record_for, schema_for
 
 SCHEMAS = {

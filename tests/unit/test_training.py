@@ -10,22 +10,22 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.in_process import Federation, scaled_up
-from clientapp.alone import train_alone
-from clientapp.table import Splits
+from clientapp.data.table import Splits
+from clientapp.evaluation.alone import train_alone
 from clientapp.training import batches, train
-from deploy.demo_data import write_digits, write_fraud
-from fedtab import codec
-from fedtab.config import STRATEGIES, RunConfig
-from fedtab.encoding import Rows, labelled_rows
+from deploy.runs.demo_data import write_digits, write_fraud
+from fedtab.base import codec
+from fedtab.data.encoding import Rows, labelled_rows
+from fedtab.data.schema import Feature, Schema
 from fedtab.errors import FedtabError, UsageError
-from fedtab.messages import Job
-from fedtab.metrics import metrics, score
 from fedtab.networks.learner import learner_for
-from fedtab.plan import Plan, describe, make_plan
-from fedtab.policy import Policy
-from fedtab.rounds import Instruction
-from fedtab.schema import Feature, Schema
-from serverapp.learning import Learning, chosen
+from fedtab.protocol.messages import Job
+from fedtab.protocol.plan import Plan, describe, make_plan
+from fedtab.protocol.policy import Policy
+from fedtab.protocol.rounds import Instruction
+from fedtab.scoring.scores import metrics, score
+from fedtab.training.config import STRATEGIES, RunConfig
+from fedtab.training.learning import Learning, chosen
 
 SCHEMA = Schema(
     "multiclass",

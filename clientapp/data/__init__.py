@@ -1,0 +1,1 @@
+"""A site's table: its partition, its profile and its encoded rows."""

@@ -1,0 +1,165 @@
+"""`fedtab site ...`: a site's side of a federation across several hosts."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from deploy.cli import launch_modes
+from deploy.cli.options import Json
+from deploy.cli.progress import tell
+from fedtab.errors import FedtabError, UsageError, quote
+
+if TYPE_CHECKING:
+    from deploy.site.diagnosis import Finding
+
+app = typer.Typer(help="Join a lab with the kit that its coordinator sent.", no_args_is_help=True)
+
+KitPath = Annotated[Path, typer.Argument(metavar="KIT", help="The kit's zip, or its folder.")]
+Data = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The site's table; by default, as last time.")
+]
+
+
+@app.command()
+def check(path: KitPath, data: Data = None, as_json: Json = False) -> None:
+    """Test the connection, the clock, the key, the memory and the table."""
+    from deploy.site import diagnosis, kit_zip, lifecycle
+
+    kit = kit_zip.open_kit(path)
+    findings = []
+    for finding in diagnosis.diagnose(kit, lifecycle.table_of(kit, data)):
+        findings.append(finding)
+        if not as_json:
+            print(_line(finding), flush=True)
+    ok = not _problems(findings)
+    if as_json:
+        print(json.dumps({"ok": ok, "checks": [asdict(one) for one in findings]}, indent=2))
+    if not ok:
+        raise typer.Exit(1)
+
+
+@app.command()
+def start(
+    path: KitPath,
+    data: Data = None,
+    compose: launch_modes.Compose = False,
+    foreground: launch_modes.Foreground = False,
+    systemd: launch_modes.Systemd = False,
+    keep_proxy: Annotated[
+        bool, typer.Option("--keep-proxy", help="Use the last start's proxy, not this shell's.")
+    ] = False,
+) -> None:
+    """Join the lab, after the same tests as `check`. The site only makes outbound connections."""
+    from deploy.config.kit import SiteLaunch
+    from deploy.flower.fleet import sign_off
+    from deploy.services.systemd import unit
+    from deploy.site import diagnosis, kit_zip, lifecycle
+
+    launch_modes.require_one_way(compose, foreground, systemd)
+    kit = kit_zip.open_kit(path)
+    if (table := lifecycle.table_of(kit, data)) is None:
+        raise UsageError("name this site's table with --data FILE.")
+    if not table.is_file() and not foreground:
+        raise UsageError(f"--data takes a file, but {quote(table)} is not one.")
+    launch, settings = SiteLaunch(str(table), compose), kit.settings()
+    proxy = kit.proxy() if keep_proxy else kit.proxy_from_environment()
+    if systemd:
+        kit.record_proxy(proxy)  # Anyone can read a unit, so it must hold no password.
+        options = ["--foreground", "--keep-proxy", "--data", table]
+        print(unit("site", "site", "start", kit.folder, *options), end="")
+        return
+    if not foreground and lifecycle.is_running(kit) and launch == kit.launch():
+        if not kit.node_id.exists():
+            raise FedtabError(
+                "the site is running, but isn't online. `fedtab site check` says why."
+            )
+        tell(f"Site {quote(settings.name)} is running already.")
+        return
+    lifecycle.prepare(kit, launch, proxy)
+    if foreground:  # No checks, since at boot the network or the coordinator may still be to come.
+        launch_modes.become_service("site", kit.folder, "--data", table)
+    sign_off(kit)  # After a power cut, the SuperLink may still count the site as online.
+    findings = list(diagnosis.diagnose(kit, table, proxy))
+    tell("\n".join(map(_line, findings)))
+    if problems := _problems(findings):
+        raise FedtabError(f"the site wasn't started: {', '.join(problems)}.")
+    lifecycle.start(kit, launch)
+    tell(f"Site {quote(settings.name)} is online at {settings.coordinator}.")
+    tell(f"Its audit log and its models go to {kit.state}.")
+
+
+@app.command()
+def stop(path: KitPath) -> None:
+    """Leave the lab until the next start."""
+    from deploy.site import kit_zip, lifecycle
+
+    kit = kit_zip.open_kit(path)
+    lifecycle.stop(kit)
+    tell(f"Site {quote(kit.settings().name)} is stopped.")
+
+
+@app.command()
+def logs(
+    path: KitPath,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="Show so many.")] = 200,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing.")] = False,
+) -> None:
+    """Show the end of the site's log. It may quote cells, so read it before you pass it on."""
+    from deploy.containers import compose
+    from deploy.services.processes import LOG, show_log
+    from deploy.site import kit_zip
+
+    kit = kit_zip.open_kit(path)
+    if (launch := kit.launch()) and launch.compose:
+        compose.logs(kit, None, lines, follow)
+    elif (kit.state / LOG).exists():
+        show_log(kit.state, lines, follow)
+    else:
+        raise FedtabError("this site has no log file. Under systemd, use `journalctl`.")
+
+
+@app.command()
+def approve(
+    path: KitPath,
+    digest: Annotated[
+        str | None, typer.Argument(help="By default, that of the code in state/refused.")
+    ] = None,
+) -> None:
+    """Let other app code run here, from the next message on. It can read and send all your rows."""
+    from deploy.site import kit_zip, lifecycle
+
+    kit = kit_zip.open_kit(path)
+    digest = lifecycle.last_refused(kit) if digest is None else lifecycle.checked_digest(digest)
+    tell(f"Code {digest} {'is now' if kit.approve(digest) else 'was already'} approved.")
+
+
+@app.command()
+def keygen(
+    folder: Annotated[Path, typer.Argument(help="The future kit's folder, named after the site.")],
+) -> None:
+    """Make this site's key here, so that the coordinator gets only the public half."""
+    from deploy.config.kit import Kit
+    from deploy.site import kit_zip, lifecycle
+
+    kit = Kit(kit_zip.folder_for(folder))
+    fingerprint = lifecycle.make_key(kit)
+    print(kit.public_key)
+    tell(f"Send that file to the coordinator. Its fingerprint is {fingerprint}.")
+    tell(f"Save the kit that you get back as {quote(f'{kit.folder}.zip')}.")
+
+
+def _line(finding: "Finding") -> str:
+    if finding.status == "ok":
+        return f"ok       {finding.check:10}  {finding.detail}"
+    label = "FAILED" if finding.status == "failed" else finding.status
+    return (
+        f"{label:8} {finding.check:10}  {finding.problem}: {finding.detail}.\n{'':21}{finding.fix}"
+    )
+
+
+def _problems(findings: Iterable["Finding"]) -> list[str]:
+    return [finding.problem for finding in findings if finding.status == "failed"]

@@ -1,0 +1,77 @@
+"""Which files make up the app that is submitted, and how a site unpacks them."""
+
+import io
+import tomllib
+import zipfile
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import tomlkit
+
+from fedtab.errors import FedtabError, UsageError
+from fedtab.protocol.bundle import PROJECT_FILE
+
+INSTALLED = Path(__file__).resolve().parents[2]
+"""The folder that holds the four packages: a checkout, or site-packages."""
+
+_PACKED_PROJECT = INSTALLED / "deploy" / "project"
+PROJECT = _PACKED_PROJECT if _PACKED_PROJECT.is_dir() else INSTALLED
+"""The folder that holds pyproject.toml and requirements/."""
+
+_MOST_UNPACKED = 100 * 2**20
+
+
+def installed_app() -> dict[str, bytes]:
+    """The app as it is installed here, by path inside the bundle."""
+    return _read_app(PROJECT / PROJECT_FILE, INSTALLED)
+
+
+def app_to_submit(model: str) -> dict[str, bytes]:
+    """The checkout in the current folder if there is one, else the installed app.
+
+    For a `model` such as "mine:build", `mine.py` in the current folder goes along.
+    """
+    here = Path.cwd()
+    files = _read_app(here / PROJECT_FILE, here) if _is_checkout(here) else installed_app()
+    path = model.partition(":")[0].replace(".", "/")
+    if ":" not in model or f"{path}.py" in files or f"{path}/__init__.py" in files:
+        return files
+    if not (here / f"{path}.py").is_file():
+        raise UsageError(f"model names {path}.py, which is neither in the app nor in this folder.")
+    project = tomlkit.parse(files[PROJECT_FILE]).unwrap()
+    project["tool"]["flwr"]["app"]["fab-include"].append(f"/{path}.py")
+    own = {f"{path}.py": (here / f"{path}.py").read_bytes()}
+    return files | own | {PROJECT_FILE: tomlkit.dumps(project).encode()}
+
+
+def read_fab(fab: bytes) -> dict[str, bytes]:
+    """The files of a submitted bundle, without Flower's list of them."""
+    with zipfile.ZipFile(io.BytesIO(fab)) as archive:
+        members = [m for m in archive.infolist() if m.filename != ".info/CONTENT"]
+        paths = [PurePosixPath(member.filename) for member in members]
+        if sum(member.file_size for member in members) > _MOST_UNPACKED:
+            raise FedtabError("the app bundle unpacks to more than 100 MB")
+        if any(path.is_absolute() or ".." in path.parts for path in paths):
+            raise FedtabError("the app bundle has a path that leads out of it")
+        return {m.filename: archive.read(m) for m in members if not m.is_dir()}
+
+
+def unpack(files: dict[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def _is_checkout(folder: Path) -> bool:
+    with suppress(OSError, ValueError, KeyError):
+        project = tomllib.loads((folder / PROJECT_FILE).read_text("utf-8"))
+        return project["project"]["name"] == "fedtab" and (folder / "serverapp").is_dir()
+    return False
+
+
+def _read_app(project_file: Path, root: Path) -> dict[str, bytes]:
+    project = project_file.read_bytes()
+    patterns = tomllib.loads(project.decode())["tool"]["flwr"]["app"]["fab-include"]
+    paths = [path for pattern in patterns for path in root.glob(pattern.lstrip("/"))]
+    files = {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+    return files | {PROJECT_FILE: project}

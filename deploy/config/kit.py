@@ -1,0 +1,112 @@
+"""A site's folder: its key, its settings and policy, and the record of what it did."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import tomlkit
+
+from deploy.config.address import parse_address
+from deploy.config.proxy import Proxy, proxy_for
+from deploy.config.toml_files import read_settings, store, write_settings
+from fedtab.errors import UsageError
+from fedtab.protocol.policy import Policy
+
+POLICY_HELP = """\
+This site's rules. The coordinator can't change them. An edit holds from the next message on.
+code: "approved" runs only app code whose digest is listed in `approved`; "any" runs all code.
+min-count: a category, a label or a statistic leaves only if at least this many rows share it.
+min-rows: with fewer training rows than this, the site takes no part."""
+
+
+@dataclass(frozen=True)
+class SiteSettings:
+    name: str
+    coordinator: str
+    """As HOST:PORT."""
+    shares_host: bool = False
+    """Part of a one-machine deployment, so it needs no copy of the final model."""
+
+
+@dataclass(frozen=True)
+class SitePolicy:
+    code: Literal["approved", "any"] = "approved"
+    min_count: int = Policy.min_count
+    min_rows: int = Policy.min_rows
+    approved: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SiteLaunch:
+    """How the site was last started."""
+
+    data: str
+    compose: bool = False
+
+
+class Kit:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.key, self.ca_certificate = folder / "site.key", folder / "ca.crt"
+        self.public_key = folder / "site.pub"
+        """Exists only at a site that made its own key."""
+        self.state = folder / "state"
+        """All that the running site writes."""
+        self.audit_log = self.state / "audit.jsonl"
+        self.models = self.state / "models"
+        """Holds the final model of each run, in a folder named after the run."""
+        self.refused = self.state / "refused"
+        """Holds the code that was last refused, unpacked for review under its digest."""
+        self.node_id = self.state / "node-id"
+        """Exists while the SuperLink believes that this site's SuperNode is online."""
+
+    def create(self, settings: SiteSettings, policy: SitePolicy, ca: bytes, key: bytes) -> None:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        write_settings(self.folder / "site.toml", settings)
+        self.set_policy(policy)
+        store(self.ca_certificate, ca)
+        store(self.key, key, 0o600)
+
+    def settings(self) -> SiteSettings:
+        return read_settings(self.folder / "site.toml", SiteSettings)
+
+    def policy(self) -> SitePolicy:
+        policy = read_settings(self.folder / "policy.toml", SitePolicy)
+        if min(policy.min_count, policy.min_rows) < 1:
+            raise UsageError("min-count and min-rows in policy.toml must be at least 1.")
+        return policy
+
+    def set_policy(self, policy: SitePolicy) -> None:
+        write_settings(self.folder / "policy.toml", policy, POLICY_HELP)
+
+    def approve(self, digest: str) -> bool:
+        """Add a digest to the policy, and keep the operator's comments. False if it was there."""
+        approved = self.policy().approved
+        if digest in approved:
+            return False
+        path = self.folder / "policy.toml"
+        document = tomlkit.parse(path.read_text("utf-8-sig"))
+        listed: Any = document.setdefault("approved", tomlkit.array())
+        listed.multiline(True).append(digest)
+        store(path, tomlkit.dumps(document))
+        return True
+
+    def proxy(self) -> Proxy:
+        """The service's way to the coordinator: as recorded, or else as its environment has it."""
+        path = self.folder / "proxy.toml"
+        return read_settings(path, Proxy) if path.exists() else self.proxy_from_environment()
+
+    def proxy_from_environment(self) -> Proxy:
+        return proxy_for(parse_address(self.settings().coordinator))
+
+    def record_proxy(self, proxy: Proxy) -> None:
+        comment = "Written at each `fedtab site start`, from https_proxy, all_proxy and no_proxy."
+        write_settings(self.folder / "proxy.toml", proxy, comment, 0o600)
+
+    def launch(self) -> SiteLaunch | None:
+        path = self.folder / "launch.toml"
+        return read_settings(path, SiteLaunch) if path.exists() else None
+
+    def record_launch(self, launch: SiteLaunch) -> None:
+        """Not in `state`, where a container could choose what it is given the next time."""
+        write_settings(self.folder / "launch.toml", launch)

@@ -1,0 +1,148 @@
+"""Decides whether submitted code runs at a site, runs it, and logs what came in and went out."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context, Error, Message
+
+from deploy.config import bundle
+from deploy.config.kit import Kit, SitePolicy
+from deploy.flower.worker import Worker, WorkerLost
+from fedtab.errors import FedtabError
+from fedtab.protocol.bundle import PROJECT_FILE, code_digest, components
+from fedtab.protocol.transport import ErrorCode
+
+
+class Dispatcher:
+    def __init__(self, kit: Kit, data: Path) -> None:
+        self._kit = kit
+        self._data = data
+        self._name = kit.settings().name
+        self._worker: Worker | None = None
+        self._loaded = ""
+        self._last_run = 0
+
+    def answer(
+        self,
+        message: Message,
+        context: Context,
+        fab: bytes,
+        from_serverapp: bool,
+        is_wanted: Callable[[], bool],
+    ) -> Message:
+        """Always returns a reply, and none that the audit log doesn't hold."""
+        digest = ""
+        try:
+            if not from_serverapp:
+                raise FedtabError("it runs ClientApp tasks only")
+            files, digest = _opened(fab)
+            policy = self._kit.policy()
+            self._admit(files, digest, policy)
+            context.node_config = self._node_config(policy)
+            reply = self._worker_for(files, digest).answer(message, context, is_wanted)
+        except WorkerLost as lost:
+            reply = _error(lost.code, str(lost), message)
+        except FedtabError as refusal:
+            reply = _error(ErrorCode.REFUSED, str(refusal), message)
+        except OSError as error:
+            reply = _error(ErrorCode.REFUSED, f"it can't unpack the app: {error.strerror}", message)
+        if reply.has_error():
+            print(f"{_now()} run {context.run_id}: {reply.error.reason}")
+            if reply.error.code != ErrorCode.REFUSED:
+                self._end_worker()
+        try:
+            self._log(message, context, digest, reply)
+        except OSError as error:
+            reason = f"it can't write its audit log: {error.strerror}"
+            return _error(ErrorCode.REFUSED, reason, message)
+        return reply
+
+    def _admit(self, files: dict[str, bytes], digest: str, policy: SitePolicy) -> None:
+        if policy.code == "any" or digest in policy.approved:
+            return
+        shutil.rmtree(self._kit.refused, ignore_errors=True)
+        bundle.unpack(files, self._kit.refused / digest)
+        raise FedtabError(
+            f"it has not approved the app code with digest {digest}. Its operator can read the "
+            f"code in the kit's state/refused folder, then run `fedtab site approve KIT {digest}`."
+        )
+
+    def _node_config(self, policy: SitePolicy) -> dict[str, bool | float | int | str]:
+        return {
+            "name": self._name,
+            "data": str(self._data),
+            "min-count": policy.min_count,
+            "min-rows": policy.min_rows,
+            # On a one-machine deployment the coordinator's copy is enough.
+            "models": "" if self._kit.settings().shares_host else str(self._kit.models),
+        }
+
+    def _worker_for(self, files: dict[str, bytes], digest: str) -> Worker:
+        if self._worker is None or digest != self._loaded or not self._worker.is_alive():
+            self._end_worker()
+            folder = self._kit.state / "app"
+            shutil.rmtree(folder, ignore_errors=True)
+            bundle.unpack({path: files[path] for path in files if path != PROJECT_FILE}, folder)
+            self._worker, self._loaded = Worker(folder, components(files)["clientapp"]), digest
+        return self._worker
+
+    def _end_worker(self) -> None:
+        if self._worker is not None:
+            self._worker.end()
+            self._worker = None
+
+    def _log(self, message: Message, context: Context, digest: str, reply: Message) -> None:
+        entry: dict[str, Any] = {
+            "format_version": 1,
+            "time": _now(),
+            "run": str(context.run_id),
+            "round": message.metadata.group_id,
+            "asked": message.metadata.message_type,
+            "code": digest,
+        }
+        if context.run_id != self._last_run:
+            entry["run_config"] = dict(context.run_config)
+            print(f"{_now()} run {context.run_id} begins, with code {digest[:12]}")
+        entry |= {"error": reply.error.reason} if reply.has_error() else {"sent": _listed(reply)}
+        with self._kit.audit_log.open("a", encoding="utf-8") as log:
+            log.write(json.dumps(entry) + "\n")
+        self._last_run = context.run_id
+
+
+@lru_cache(maxsize=2)
+def _opened(fab: bytes) -> tuple[dict[str, bytes], str]:
+    """The digest comes from the content, because a node never checks the hash that is claimed."""
+    files = bundle.read_fab(fab)
+    if "clientapp" not in components(files):
+        raise FedtabError("the app has no ClientApp")
+    return files, code_digest(files)
+
+
+def _listed(reply: Message) -> dict[str, Any]:
+    """Structured parts of a reply in full, and arrays by size and hash."""
+
+    def shown(name: str, part: object) -> Any:
+        if not isinstance(part, bytes):
+            return str(part)
+        if name.endswith(".json"):
+            with suppress(ValueError):
+                return json.loads(part)
+        return {"bytes": len(part), "sha256": hashlib.sha256(part).hexdigest()}
+
+    records = reply.content.values()
+    return {name: shown(name, part) for record in records for name, part in record.items()}
+
+
+def _error(code: ErrorCode, reason: str, message: Message) -> Message:
+    return Message(Error(code.value, reason), reply_to=message)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,127 @@
+"""Where `fedtab run` wants a run's files, and how they get there from the coordinator."""
+
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deploy.flower.connections import Connection
+from fedtab.errors import FedtabError
+from fedtab.training.config import Value
+from serverapp import events as log
+from serverapp.storage.lock import require_unused
+
+if TYPE_CHECKING:
+    from serverapp.record import Record
+
+Show = Callable[[str], None]
+_STOPPED = "the run was stopped before its end."
+
+
+@dataclass
+class Destination:
+    folder: Path | None
+    """Unless the user chose it, this is known once the coordinator has named it."""
+    resumed: Path | None = None
+    _before: "Record | None" = None
+    """Of the run that is resumed."""
+
+    @staticmethod
+    def of(values: dict[str, Value], out: Path | None, resume: Path | None) -> "Destination":
+        """Refuse what the coordinator would refuse, before anything is started."""
+        given = {key: Path(str(path)) for key in ("out", "resume") if (path := values.pop(key, ""))}
+        out, resume = out or given.get("out"), resume or given.get("resume")
+        if values.get("server-data"):
+            values["server-data"] = str(Path(str(values["server-data"])).absolute())
+        if out and not (resume and out.resolve() == resume.resolve()):
+            require_unused(out)
+        if resume is None:
+            return Destination(out)
+        from serverapp.storage.resuming import resumed_config
+
+        record = _record_in(resume)
+        resumed_config(record.config, values, bool(record.rounds))
+        return Destination(out or resume, resume, record)
+
+    def model(self, values: Mapping[str, Value]) -> str:
+        return str(values.get("model", self._before.config.model if self._before else "auto"))
+
+    @contextmanager
+    def through(
+        self, connection: Connection, show: Show
+    ) -> Iterator[tuple[dict[str, Value], Show]]:
+        """Yield the run config that sends the files here, and a `show` that notes the folder."""
+        if self.resumed and self.folder and self.folder.resolve() != self.resumed.resolve():
+            shutil.copytree(self.resumed, self.folder, dirs_exist_ok=True)
+        stand_in = self._stand_in(connection)
+        began = False
+
+        def show_and_note(line: str) -> None:
+            nonlocal began
+            if line.startswith(log.FOLDER):
+                began = True
+                self.folder = self.folder or _shortest(Path(line.removeprefix(log.FOLDER)))
+                line = f"{log.FOLDER}{self.folder}"
+            show(line)
+
+        target = stand_in or self.folder
+        key = "resume" if self.resumed else "out"
+        try:
+            yield {key: str(target.absolute())} if target else {}, show_and_note
+        except (FedtabError, KeyboardInterrupt) as error:
+            written, reason = stand_in or self.folder, str(error) or _STOPPED
+            record = _close(written, reason) if began and written else None
+            if not (isinstance(error, FedtabError) and self._is_newly_completed(record)):
+                raise
+            show(f"warning: {error} The run had reached its end, and its results are whole.")
+        finally:
+            if stand_in and self.folder and stand_in.exists():
+                shutil.copytree(stand_in, self.folder, dirs_exist_ok=True)
+                shutil.rmtree(stand_in)
+
+    def can_resume(self) -> bool:
+        with suppress(FedtabError):
+            record = _record_in(self.folder) if self.folder else None
+            return record is not None and bool(record.rounds) and record.status != "completed"
+        return False
+
+    def _is_newly_completed(self, record: "Record | None") -> bool:
+        untouched = record and self._before and record.seconds == self._before.seconds
+        return record is not None and record.status == "completed" and not untouched
+
+    def _stand_in(self, connection: Connection) -> Path | None:
+        """A coordinator in a container can write only under its runs folder, so it works there."""
+        launch = connection.lab.launch() if connection.lab else None
+        if not (launch and launch.compose and self.folder):
+            return None
+        stand_in = Path(launch.runs, f"for-{self.folder.name}-{secrets.token_hex(4)}")
+        if self.resumed:
+            shutil.copytree(self.folder, stand_in)
+            for path in (stand_in, *stand_in.iterdir()):
+                with suppress(PermissionError):
+                    owner = stand_in.parent.stat()
+                    shutil.chown(path, owner.st_uid, owner.st_gid)
+        return stand_in
+
+
+def _record_in(folder: Path) -> "Record":
+    from serverapp.storage.checkpoint import Checkpoints
+
+    return Checkpoints(folder).load()
+
+
+def _close(path: Path, reason: str) -> "Record | None":
+    from serverapp.storage.folder import RunFolder
+
+    folder = RunFolder(path)
+    with suppress(FedtabError):
+        folder.checkpoints.require()
+        return folder.close(reason)
+    return None
+
+
+def _shortest(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

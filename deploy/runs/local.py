@@ -1,0 +1,135 @@
+"""A deployment on this machine, in processes or containers: a lab, and a kit for each file."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from deploy.config.address import GATEWAY_PORT
+from deploy.config.kit import Kit, SitePolicy, SiteSettings
+from deploy.config.lab_folder import Lab, Launch, checked_site_name
+from deploy.config.proxy import Proxy
+from deploy.containers import compose
+from deploy.flower.connections import LOCAL, Connection, connection_to, flower_home
+from deploy.services import capacity, processes
+from deploy.services.readiness import wait_until_online
+from fedtab.errors import FedtabError
+from fedtab.tables.layout import site_files
+
+
+def standing_lab() -> Lab:
+    """Where `fedtab up` keeps its deployment."""
+    return Lab(flower_home() / "fedtab" / LOCAL)
+
+
+def kit_of(lab: Lab, site: str) -> Kit:
+    return Kit(lab.folder / "sites" / site)
+
+
+def launch_for(data: Path, in_compose: bool = False, simulation: bool = False) -> Launch:
+    data = data.resolve()
+    server_data = data / "server_data"
+    return Launch(
+        port=processes.free_port(),
+        runs=str(Path.cwd() / "runs"),
+        data=str(data),
+        server_data=str(server_data) if server_data.is_dir() else "",
+        compose=in_compose,
+        simulation=simulation,
+    )
+
+
+def _prepare(lab: Lab, launch: Launch) -> dict[str, Path]:
+    """Make the keys and kits of the data folder's sites, and return their tables."""
+    from deploy.config import pki
+
+    tables = site_files(Path(launch.data))
+    if launch.compose:
+        compose.require_usable(tables.values())
+    for site in tables:
+        checked_site_name(site)
+    if not launch.simulation:
+        capacity.require_memory_for_sites(list(tables.values()))
+    coordinator = f"coordinator:{GATEWAY_PORT}" if launch.compose else f"127.0.0.1:{launch.port}"
+    lab.create([coordinator.rpartition(":")[0]])
+    lab.record_launch(launch)
+    for site in tables:
+        key = pki.make_site_key()
+        lab.admit(site, key.public)
+        kit_of(lab, site).create(
+            SiteSettings(site, coordinator, shares_host=True),
+            SitePolicy(code="any"),
+            lab.ca_certificate.read_bytes(),
+            key.private,
+        )
+        kit_of(lab, site).record_proxy(Proxy())  # Docker may put one in a container's environment.
+    return tables
+
+
+def start(lab: Lab, launch: Launch, temporary: bool = False) -> Connection:
+    """Start everything, and return once every site is online. On failure nothing is left."""
+    tables = _prepare(lab, launch)
+    sites = {} if launch.simulation else {s: (kit_of(lab, s), tables[s]) for s in tables}
+    connection = replace(connection_to(lab, LOCAL), temporary=temporary)
+    scratch = lab.folder if temporary else None
+    try:
+        if launch.compose:
+            compose.start_coordinator(lab, launch, sites)
+        else:
+            processes.start_service(lab.state, "coordinator", lab.folder, temporary=scratch)
+            for kit, table in sites.values():
+                _start_site(kit, table, scratch)
+        wait_until_online(connection, list(sites), partial(_log_tail, lab))
+    except BaseException:
+        with suppress(FedtabError):
+            stop(lab)
+        raise
+    return connection
+
+
+def revive(lab: Lab) -> None:
+    """Start those sites of a running deployment that have ended, and wait for all."""
+    from deploy.flower.fleet import sign_off
+
+    if lab.launch().compose:
+        compose.revive(lab)
+    else:
+        for site, table in site_files(Path(lab.launch().data)).items():
+            if not processes.is_running((kit := kit_of(lab, site)).state):
+                sign_off(kit)  # Or the SuperNode that is gone would pass for the new one.
+                _start_site(kit, table)
+    wait_until_online(connection_to(lab, LOCAL), lab.sites(), partial(_log_tail, lab))
+
+
+def stop(lab: Lab) -> None:
+    """Sites go first, so that they can sign off."""
+    if (last := lab.last_launch()) and last.compose:
+        compose.down(lab)
+    processes.stop_services(kit_of(lab, site).state for site in lab.sites())
+    processes.stop_services([lab.state])
+
+
+def keep_logs(lab: Lab) -> Path:
+    """Copy the logs out of a temporary deployment, in place of those that were kept before.
+
+    They may quote cells, so they don't go in the run folder, which gets passed around.
+    """
+    kept = flower_home() / "fedtab" / "last-failure"
+    shutil.rmtree(kept, ignore_errors=True)
+    kept.mkdir(0o700, parents=True)
+    states = {f"site-{site}": kit_of(lab, site).state for site in lab.sites()}
+    for name, state in (states | {"coordinator": lab.state}).items():
+        with suppress(FileNotFoundError):
+            shutil.copyfile(state / processes.LOG, kept / f"{name}.log")
+    return kept
+
+
+def _start_site(kit: Kit, table: Path, scratch: Path | None = None) -> None:
+    processes.start_service(kit.state, "site", kit.folder, "--data", table, temporary=scratch)
+
+
+def _log_tail(lab: Lab, site: str | None) -> str:
+    if lab.launch().compose:
+        return compose.log_tail(lab, site)
+    return processes.log_tail(lab.state if site is None else kit_of(lab, site).state)

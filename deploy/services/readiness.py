@@ -1,0 +1,44 @@
+"""Waiting for a SuperLink that has just been started, and for its sites."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from deploy.flower.connections import Connection
+from fedtab.base.processes import wait_for
+from fedtab.base.resources import available_cpus
+from fedtab.errors import FedtabError, quote, quote_some
+
+
+def sites_once(
+    connection: Connection, ready: Callable[[dict[str, bool]], bool], seconds: float
+) -> dict[str, bool] | None:
+    """Whether each site is online, once that is `ready` or the time is up. None if no answer."""
+    from deploy.flower.control import Control, Unreachable
+
+    control, online = Control(connection, timeout=5), None
+
+    def ask() -> bool:
+        nonlocal online
+        with suppress(Unreachable):
+            return ready(online := control.sites())
+        return False
+
+    wait_for(ask, seconds)
+    return online
+
+
+def wait_until_online(
+    connection: Connection, sites: list[str], log_of: Callable[[str | None], str]
+) -> None:
+    """`log_of` a site, or of `None` for the coordinator, explains a failure."""
+    seconds = 120 + 20 * len(sites) // available_cpus()
+    online = sites_once(connection, lambda online: all(map(online.get, sites)), seconds)
+    if online is None:
+        raise FedtabError(
+            f"the SuperLink didn't start in {seconds} s. Its log ends:\n{log_of(None)}"
+        )
+    if missing := [site for site in sites if not online.get(site)]:
+        raise FedtabError(
+            f"{quote_some(missing)} didn't come online in {seconds} s. "
+            f"The log of {quote(missing[0])} ends:\n{log_of(missing[0])}"
+        )

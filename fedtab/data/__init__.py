@@ -1,0 +1,1 @@
+"""What sites say about their columns, the schema agreed from that, and rows encoded by it."""

@@ -1,0 +1,119 @@
+"""What the sites agreed on: how a raw row becomes the model's input, and what its output means."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count, islice
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedtab.base import codec, files
+from fedtab.errors import FedtabError, quote
+
+FORMAT_VERSION = 1
+Task = Literal["binary", "multiclass", "regression"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column that the model uses."""
+
+    name: str
+    kind: Literal["number", "date", "category"] = "number"
+    parts: tuple[str, ...] = ("value",)
+    """The numbers that it gives: a number's value, or a date's days, month, weekday and hour."""
+    categories: tuple[str, ...] = ()
+    """Each has a 0/1 input. Any other value is "other", and sets none of them."""
+    indicator: bool = False
+    """Whether one more 0/1 input says that the cell is missing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """An encoded row holds the features' standardised numbers, then their 0/1 inputs."""
+
+    task: Task
+    label: str
+    features: tuple[Feature, ...]
+    global_mean: NDArray[np.float64]
+    global_std: NDArray[np.float64]
+    """Never 0: a constant column has scale 1."""
+    classes: tuple[str, ...] = ()
+    """As the sites spell them. Of two, the second is the positive one."""
+    class_keys: tuple[str, ...] = ()
+    """The same, in the form that cells are compared in."""
+    class_counts: tuple[int, ...] = ()
+    """Training rows. Estimated for a site that has too few rows of a class to name it."""
+    target_mean: float = 0.0
+    target_std: float = 1.0
+    left_out: dict[str, str] = field(default_factory=dict)
+    edges: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    """All `quantiles` end to end, since one array is quicker to send than many."""
+    edge_counts: tuple[int, ...] = ()
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def numeric_width(self) -> int:
+        return len(self.global_mean)
+
+    @cached_property
+    def width(self) -> int:
+        return self.numeric_width + sum(len(f.categories) + f.indicator for f in self.features)
+
+    @cached_property
+    def groups(self) -> dict[str, tuple[int, ...]]:
+        """Each column's places in an encoded row: its parts, its categories, its indicator."""
+        numbers, flags = count(), count(self.numeric_width)
+        return {
+            f.name: (
+                *islice(numbers, len(f.parts)),
+                *islice(flags, len(f.categories) + f.indicator),
+            )
+            for f in self.features
+        }
+
+    @cached_property
+    def quantiles(self) -> tuple[NDArray[np.float64], ...]:
+        """For each standardised number, 0 to 64 edges, which increase even as float32."""
+        counts = self.edge_counts or (0,) * self.numeric_width
+        return tuple(np.split(self.edges, np.cumsum(counts, dtype=int))[:-1])
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for equal schemas, in any process."""
+        parts = codec.encode(self)
+        return hashlib.sha256(b"".join(parts[name] for name in sorted(parts))).hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+
+def write_schema(schema: Schema, path: Path) -> None:
+    plain = codec.to_plain(schema)
+    files.write(path, json.dumps(plain, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_schema(path: Path) -> Schema:
+    try:
+        plain = json.loads(path.read_bytes())
+        if plain["format_version"] <= FORMAT_VERSION:
+            return _whole(codec.from_plain(Schema, plain))
+    except OSError as error:
+        raise FedtabError(f"can't read {quote(path)}: {error.strerror}.") from error
+    except (FedtabError, ValueError, KeyError, TypeError) as error:
+        raise FedtabError(f"{quote(path)} is damaged. Copy the run folder again.") from error
+    raise FedtabError(f"{quote(path)} was written by a newer fedtab. Upgrade this one.")
+
+
+def _whole(schema: Schema) -> Schema:
+    shape = (sum(len(feature.parts) for feature in schema.features),)
+    if schema.global_mean.shape != shape or schema.global_std.shape != shape:
+        raise ValueError("the statistics don't fit the features")
+    return schema

@@ -1,0 +1,1 @@
+"""Statistics of predictions that add up across sites, and what is computed from them."""

@@ -1,0 +1,153 @@
+"""Merges the sites' profiles into one schema."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from fedtab.data import statistics
+from fedtab.data.profile import ColumnProfile, Profile
+from fedtab.data.schema import Schema
+from fedtab.errors import FedtabError, quote, quote_some
+from fedtab.tables import key
+from fedtab.training.config import TableConfig
+from serverapp.schema.columns import LeftOut, Used, agree_on_column
+from serverapp.schema.labels import Target, agree_on_target, commonest, sites
+from serverapp.schema.scaling import given_scaling
+from serverapp.schema.warnings import WARNING, cautions
+
+_MOST_PROBLEMS = 12
+
+
+@dataclass
+class Agreement:
+    """As much as could be agreed. The tables train together if there are no `problems`."""
+
+    target: Target | None = None
+    found: dict[str, dict[str, ColumnProfile]] = field(default_factory=dict)
+    """By column, then by site."""
+    used: dict[str, Used] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def agree(
+    profiles: dict[str, Profile], config: TableConfig, server_data: Path | None
+) -> tuple[Schema, list[str]]:
+    """Give the schema and lines for the log, or raise with all that stands in the way."""
+    profiles = dict(sorted(profiles.items()))
+    return conclude(negotiate(profiles, config), profiles, server_data)
+
+
+def conclude(
+    agreement: Agreement, profiles: dict[str, Profile], server_data: Path | None
+) -> tuple[Schema, list[str]]:
+    if agreement.problems or agreement.target is None:
+        more = len(agreement.problems) - _MOST_PROBLEMS
+        rest = [f"`fedtab check` lists {more} more."] * (more > 0)
+        raise FedtabError("\n".join(agreement.problems[:_MOST_PROBLEMS] + rest))
+    target, used = agreement.target, list(agreement.used.values())
+    features = tuple(column.feature for column in used)
+    numbers = [parts for column in used for parts in column.numbers]
+    pooled = [statistics.pool(parts) for parts in numbers]
+    mean = np.array([column.mean for column in pooled], np.float64)
+    std = np.array([column.std or 1 for column in pooled], np.float64)
+    log = [
+        *(f"site {quote(site)}: {text}" for site, p in profiles.items() for text in p.remarks),
+        *(f"column {quote(name)} is left out: {why}." for name, why in agreement.left_out.items()),
+        *agreement.notes,
+    ]
+    if server_data and (given := given_scaling(server_data, profiles, features, mean, std)):
+        mean, std, lines = given
+        log += lines
+    edges = [statistics.edges(*column) for column in zip(numbers, mean, std, strict=True)]
+    schema = Schema(
+        task=target.task,
+        label=commonest(profile.label.name for profile in profiles.values()),
+        features=features,
+        global_mean=mean,
+        global_std=std,
+        classes=target.classes,
+        class_keys=target.keys,
+        class_counts=target.counts,
+        target_mean=target.mean,
+        target_std=target.std,
+        left_out=agreement.left_out,
+        edges=np.concatenate([np.zeros(0), *edges]),
+        edge_counts=tuple(map(len, edges)),
+    )
+    return schema, log + [WARNING + warning for warning in agreement.warnings]
+
+
+def negotiate(profiles: dict[str, Profile], config: TableConfig) -> Agreement:
+    """Go through the label and every column, and collect the problems instead of stopping."""
+    agreement = Agreement(found=_match_columns(profiles))
+    try:
+        agreement.target = agree_on_target(profiles, config, agreement.notes, agreement.warnings)
+    except FedtabError as error:
+        agreement.problems.append(str(error))
+    categorical = {key(name) for name in config.categorical_columns}
+    lacking: dict[tuple[str, ...], list[str]] = {}
+    for name, found in agreement.found.items():
+        try:
+            outcome = agree_on_column(name, found, key(name) in categorical)
+        except FedtabError as error:
+            agreement.problems.append(str(error))
+            continue
+        if isinstance(outcome, LeftOut):
+            agreement.left_out[name] = outcome.why
+        elif absent := tuple(site for site in profiles if site not in found):
+            lacking.setdefault(absent, []).append(name)
+        else:
+            agreement.used[name] = outcome
+            agreement.warnings += outcome.warnings
+    agreement.problems += [_lacks(absent, names) for absent, names in lacking.items()]
+    _note_settings(agreement, profiles, config)
+    if not agreement.used and not agreement.problems:
+        reasons = [f"{quote(name)}: {why}" for name, why in agreement.left_out.items()]
+        detail = f" ({'; '.join(reasons[:5])})" * bool(reasons)
+        agreement.problems.append(f"no column is left to learn from{detail}. Add one.")
+    used = {name: agreement.found[name] for name in agreement.used}
+    agreement.warnings += cautions(profiles, used, agreement.target)
+    return agreement
+
+
+def _match_columns(profiles: dict[str, Profile]) -> dict[str, dict[str, ColumnProfile]]:
+    """Match by key. Order and spelling are those of most sites, or else of the first."""
+    orders = Counter(tuple(key(c.name) for c in profile.columns) for profile in profiles.values())
+    by_key: dict[str, dict[str, ColumnProfile]] = {
+        name: {} for order, _ in orders.most_common() for name in order
+    }
+    for site, profile in profiles.items():
+        for column in profile.columns:
+            by_key[key(column.name)][site] = column
+    return {commonest(c.name for c in found.values()): found for found in by_key.values()}
+
+
+def _lacks(absent: tuple[str, ...], names: list[str]) -> str:
+    them = "them" if len(names) > 1 else "it"
+    return (
+        f"{sites(absent)}: no column {quote_some(names, 10)}, which another site has. Add {them} "
+        f"(the cells may be empty), rename {them}, or set ignore-columns={quote(','.join(names))}."
+    )
+
+
+def _note_settings(agreement: Agreement, profiles: dict[str, Profile], config: TableConfig) -> None:
+    """Record the ignored columns, and warn of names in the config that match nothing."""
+    names = {key(name): name for profile in reversed(profiles.values()) for name in profile.header}
+    for name in config.ignore_columns:
+        if key(name) in names:
+            agreement.left_out[names[key(name)]] = "it is in ignore-columns"
+    settings = {
+        "ignore-columns": config.ignore_columns,
+        "categorical-columns": config.categorical_columns,
+    }
+    for setting, listed in settings.items():
+        if unknown := [name for name in listed if key(name) not in {*names, "split"}]:
+            agreement.warnings.append(
+                f"{setting} names {quote_some(unknown)}, but no site has such a column, "
+                "the label aside. Check the spelling."
+            )

@@ -1,0 +1,111 @@
+"""Will these tables train together? The answer as plain data, for `fedtab check`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedtab.data.encoding import labelled_rows
+from fedtab.data.profile import ColumnProfile, Profile
+from fedtab.errors import FedtabError, quote
+from fedtab.protocol.plan import make_plan
+from fedtab.tables.layout import validation_file
+from fedtab.training.config import RunConfig
+from serverapp.schema.agreement import Agreement, conclude, negotiate
+from serverapp.schema.memory import site_memory
+from serverapp.schema.warnings import WARNING
+
+FORMAT_VERSION = 1
+
+
+def check(
+    profiles: dict[str, Profile],
+    errors: dict[str, str],
+    config: RunConfig,
+    server_data: Path | None = None,
+) -> dict[str, Any]:
+    """`errors` has the reason for each site that gave no profile.
+
+    Equal data gives an equal result, however the files were saved, so columns are sorted by name.
+    """
+    profiles = dict(sorted(profiles.items()))
+    agreement = negotiate(profiles, config.table) if profiles else Agreement()
+    problems = [f"site {quote(site)}: {error}" for site, error in sorted(errors.items())]
+    problems += agreement.problems
+    if not profiles and not errors:
+        problems.append("no site answered. See `fedtab status`.")
+    memory: dict[str, int] = {}
+    if not problems:
+        schema, _ = conclude(agreement, profiles, None)
+        rows = {site: profile.train_rows for site, profile in profiles.items()}
+        # The strategy makes no difference to the estimate, and is for a run to accept or refuse.
+        memory = site_memory(
+            profiles, schema, make_plan(replace(config, strategy=None), schema, rows)
+        )
+    if server_data and not problems:
+        try:
+            agreement.warnings += _try_server_data(agreement, profiles, server_data)
+        except FedtabError as error:
+            problems.append(f"server_data: {error}")
+    target = agreement.target
+    names = dict(zip(target.keys, target.classes, strict=True)) if target else {}
+    columns = sorted({*agreement.found, *agreement.left_out}, key=str.casefold)
+    return {
+        "format_version": FORMAT_VERSION,
+        "ok": not problems,
+        "problems": problems,
+        "warnings": agreement.warnings,
+        "notes": agreement.notes,
+        "label": config.label,
+        "task": target.task if target else None,
+        "classes": list(names.values()),
+        "sites": {
+            site: _site(p, names) | {"memory": memory.get(site)} for site, p in profiles.items()
+        },
+        "columns": {name: _column(name, agreement) for name in columns},
+    }
+
+
+def _try_server_data(agreement: Agreement, profiles: dict[str, Profile], folder: Path) -> list[str]:
+    """Use the coordinator's own files as a run does, and give the warnings that they add."""
+    if not folder.is_dir():
+        return []
+    schema, log = conclude(agreement, profiles, folder)
+    warnings = [line.removeprefix(WARNING) for line in log if line.startswith(f"{WARNING}mean.npy")]
+    if (path := validation_file(folder)) and (unused := labelled_rows(path, schema).left_out):
+        warnings.append(f"{path.name}: rows left out for a missing or unknown label: {unused:,}.")
+    return warnings
+
+
+def _site(profile: Profile, classes: dict[str, str]) -> dict[str, Any]:
+    counts = profile.label_counts
+    return {
+        "rows": profile.rows,
+        "train_rows": profile.train_rows,
+        "validation_rows": profile.validation_rows,
+        "test_rows": profile.test_rows,
+        "left_out": profile.left_out,
+        "labels": {name: counts[key] for key, name in classes.items() if key in counts},
+        "unnamed_labels": profile.unnamed_labels if classes else 0,
+    }
+
+
+def _column(name: str, agreement: Agreement) -> dict[str, Any]:
+    used = agreement.used.get(name)
+    found = agreement.found.get(name, {})
+    is_text = not used or used.feature.kind == "category"
+    return {
+        "kind": used.feature.kind if used else None,
+        "left_out": agreement.left_out.get(name),
+        "categories": list(used.feature.categories) if used else [],
+        "sites": {site: _column_at_site(column, is_text) for site, column in found.items()},
+    }
+
+
+def _column_at_site(column: ColumnProfile, is_text: bool) -> dict[str, Any]:
+    numbers = None if is_text else column.numbers or column.parts.get("days")
+    return {
+        "kind": column.kind,
+        "missing": column.missing,
+        "mean": float(f"{numbers.mean:.12g}") if numbers else None,
+        "std": float(f"{numbers.std:.12g}") if numbers else None,
+    }

@@ -1,0 +1,188 @@
+"""Agrees on the target: the task, and the classes or the scale."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fedtab.data import statistics
+from fedtab.data.profile import Profile
+from fedtab.data.schema import Task
+from fedtab.errors import FedtabError, quote, quote_some
+from fedtab.tables import MOST_CLASSES
+from fedtab.training.config import TableConfig
+
+FEW_VALUES = 20
+"""Whole numbers with up to this many values are classes."""
+_POSITIVE = ("1", "yes", "y", "t", "positive", "pos")  # The key of "true" is "1".
+_NEGATIVE = ("0", "-1", "no", "n", "f", "negative", "neg")
+
+
+@dataclass(frozen=True)
+class Target:
+    task: Task
+    classes: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    counts: tuple[int, ...] = ()
+    mean: float = 0.0
+    std: float = 1.0
+
+
+def agree_on_target(
+    profiles: dict[str, Profile], config: TableConfig, notes: list[str], warnings: list[str]
+) -> Target:
+    name = f"the label {quote(config.label)}"
+    counts: Counter[str] = Counter()
+    for profile in profiles.values():
+        counts.update(profile.label_counts)
+    numeric = [site for site, profile in profiles.items() if profile.label.kind == "number"]
+    worded = [site for site, profile in profiles.items() if not profile.label.cells.numbers]
+    if numeric and worded and len(numeric) + len(worded) == len(profiles):
+        raise FedtabError(
+            f"{sites(worded)}: {name} is text, but a number or true/false at {sites(numeric)}. "
+            "Write the labels in the same way everywhere."
+        )
+    regression = config.task == "regression"
+    if config.task is None and numeric:
+        regression = _is_quantity([profiles[site] for site in numeric], counts)
+        if regression and len(numeric) == len(profiles):
+            notes.append(
+                f"{name} is taken as a quantity, for regression. "
+                'If its values are classes, set task="multiclass".'
+            )
+    elif config.task is None:
+        # A quantity with many broken cells is told as that, not as a lack of classes.
+        labels = [profile.label for profile in profiles.values()]
+        regression = 2 * counts.total() < sum(p.train_rows for p in profiles.values()) and all(
+            2 * label.cells.numbers > label.cells.filled for label in labels
+        )
+    if regression:
+        return _quantity(profiles, name, warnings)
+    target = _classes(profiles, counts, config, name)
+    if config.task is None and len(numeric) == len(profiles) and len(counts) > 2:
+        notes.append(
+            f'{name} is taken as {len(counts)} classes. If it is a quantity, set task="regression".'
+        )
+    warnings += _rare_labels(profiles, target)
+    return target
+
+
+def sites(names: Iterable[str]) -> str:
+    listed = list(names)
+    return f"site{'s' * (len(listed) > 1)} {quote_some(listed)}"
+
+
+def commonest(spellings: Iterable[str]) -> str:
+    """Of those that are equally common, the first."""
+    return Counter(spellings).most_common(1)[0][0]
+
+
+def _is_quantity(profiles: list[Profile], counts: Counter[str]) -> bool:
+    """Fractions and whole numbers with many values are quantities, but for even class codes."""
+    labels = [profile.label for profile in profiles]
+    values = max(len(counts), *(label.distinct for label in labels))
+    named = sum(counts.values()) / sum(profile.train_rows for profile in profiles)
+    if values <= 2 and named > 0.5:
+        return False
+    if not all(label.whole for label in labels):
+        return True
+    if values <= FEW_VALUES:
+        # At small sites, any label has few values. Its spread tells codes from quantities.
+        parts = [label.numbers for label in labels if label.numbers]
+        pooled = statistics.pool(parts) if parts else None
+        return named < 0.5 and pooled is not None and max(pooled.mean, 3 * pooled.std) > FEW_VALUES
+    codes = [{str(first + i) for i in range(len(counts))} for first in (0, 1)]
+    even = named > 0.95 and max(counts.values()) <= 3 * min(counts.values())
+    return not (even and set(counts) in codes and len(counts) <= 100)
+
+
+def _quantity(profiles: dict[str, Profile], name: str, warnings: list[str]) -> Target:
+    for site, profile in profiles.items():
+        cells = profile.label.cells
+        where = f", first on line {cells.first_odd_line}" * bool(cells.first_odd_line)
+        if cells.kind != "number":
+            raise FedtabError(
+                f"site {quote(site)}: regression needs numbers, but {name} has "
+                f"{cells.filled - cells.numbers:,} of {cells.filled:,} cells that don't parse"
+                f'{where}. Fix the file, or set task="multiclass".'
+            )
+        if unusable := cells.odd + cells.infinite:
+            warnings.append(
+                f"site {quote(site)}: rows are left out where {name} isn't a finite number "
+                f"({unusable:,}{where})."
+            )
+    parts = [profile.label.numbers for profile in profiles.values() if profile.label.numbers]
+    if not parts:
+        raise FedtabError(f"no site has min-count rows in which {name} is a number. Add rows.")
+    pooled = statistics.pool(parts)
+    if not pooled.std:
+        raise FedtabError(f"{name} is the same in every row, so there is nothing to learn.")
+    return Target("regression", mean=pooled.mean, std=pooled.std)
+
+
+def _classes(
+    profiles: dict[str, Profile], counts: Counter[str], config: TableConfig, name: str
+) -> Target:
+    if len(counts) > MOST_CLASSES:
+        raise FedtabError(
+            f"{name} has more than {MOST_CLASSES:,} classes, the limit. Merge some, "
+            'choose another label, or for a quantity set task="regression".'
+        )
+    if len(counts) < 2:
+        if not any(profile.unnamed_labels for profile in profiles.values()):
+            raise FedtabError(f"{name} is the same in every row, so there is nothing to learn.")
+        raise FedtabError(
+            f"{name} has {'only one' if counts else 'no'} class that a site may name, and needs "
+            "two. A site names a class if min-count of its training rows share it. Add rows, "
+            "lower min-count at a site, or choose another label."
+        )
+    if config.task == "binary" and len(counts) > 2:
+        raise FedtabError(
+            f'task is "binary", but {name} has {len(counts)} classes: '
+            f'{quote_some(sorted(counts))}. Set task="multiclass", or merge them into two.'
+        )
+    rows = _with_unnamed(profiles, counts)
+    binary = len(counts) == 2 and config.task != "multiclass"
+    if binary:
+        keys = sorted(counts, key=lambda k: ((k in _POSITIVE) - (k in _NEGATIVE), -rows[k], k))
+    else:
+        keys = sorted(counts, key=_natural_order)
+    spelled = [
+        commonest(p.spellings.get(k, k) for p in profiles.values() if k in p.label_counts)
+        for k in keys
+    ]
+    classes = tuple(spelled if len(set(spelled)) == len(keys) else keys)
+    task: Task = "binary" if binary else "multiclass"
+    return Target(task, classes, tuple(keys), tuple(round(rows[k]) for k in keys))
+
+
+def _natural_order(name: str) -> tuple[float, str]:
+    try:
+        return (float(name), name) if name[-1:].isdigit() else (float("inf"), name)
+    except ValueError:
+        return float("inf"), name
+
+
+def _with_unnamed(profiles: dict[str, Profile], counts: Counter[str]) -> dict[str, float]:
+    """Share each site's unnamed rows among the classes that it didn't name."""
+    rows = {name: float(count) for name, count in counts.items()}
+    for profile in profiles.values():
+        unnamed = counts.keys() - profile.label_counts
+        for name in unnamed:
+            rows[name] += min(profile.min_count - 1, profile.unnamed_labels / len(unnamed))
+    return rows
+
+
+def _rare_labels(profiles: dict[str, Profile], target: Target) -> list[str]:
+    unnamed = {site: p.unnamed_labels for site, p in profiles.items() if p.unnamed_labels}
+    lost = [site for site in unnamed if len(profiles[site].label_counts) == len(target.keys)]
+    unsure = [site for site in unnamed if site not in lost]
+    fates = (
+        (lost, "No site may name those labels, so the rows are left out."),
+        (unsure, "They are used if another site names the label, and left out otherwise."),
+    )
+    return [
+        f"{sites(some)}: training rows with a label that fewer than min-count rows of the site "
+        f"share: {sum(unnamed[site] for site in some):,}. {fate}"
+        for some, fate in fates
+        if some
+    ]

@@ -1,0 +1,140 @@
+"""Warnings about tables that will train, but perhaps not as their owners expect."""
+
+import math
+from collections.abc import Iterator
+from statistics import median
+
+from fedtab.data.profile import ColumnProfile, Numbers, Profile
+from fedtab.errors import quote, quote_some
+from serverapp.schema.labels import Target, sites
+
+WARNING = "Warning: "
+"""How a warning starts in the log."""
+HEAVY_MISSINGNESS = 0.4
+_Sites = dict[str, ColumnProfile]
+
+
+def cautions(
+    profiles: dict[str, Profile], used: dict[str, _Sites], target: Target | None
+) -> list[str]:
+    found = [*_reading(profiles)]
+    if target and target.task == "regression":
+        labels = {site: profile.label for site, profile in profiles.items()}
+        found += _scale(f"the label {quote(next(iter(labels.values())).name)}", labels)
+    elif target:
+        found += _absent_classes(profiles, target)
+    for name in sorted(used, key=str.casefold):
+        column = f"column {quote(name)}"
+        found += _missingness(column, used[name], profiles)
+        found += _scale(column, used[name])
+        found += _vocabulary(column, used[name])
+        if any(_could_be_dates(c.numbers) for c in used[name].values() if c.numbers):
+            found.append(
+                f"{column} is taken as numbers, but they look like a spreadsheet's serial numbers "
+                "for dates. If so, format them as dates, like 2024-01-31."
+            )
+        telling = sum(profiles[s].train_rows for s, c in used[name].items() if c.reveals_label)
+        if 2 * telling >= sum(profile.train_rows for profile in profiles.values()):
+            found.append(
+                f"{column} gives the label away: it predicts it almost without error. If it isn't "
+                f"known before the label is, set ignore-columns={quote(name)}."
+            )
+    return found
+
+
+def _reading(profiles: dict[str, Profile]) -> Iterator[str]:
+    for site, profile in profiles.items():
+        yield from (f"site {quote(site)}: {warning}" for warning in profile.warnings)
+        if profile.left_out:
+            reasons = ", ".join(f"{rows:,} ({why})" for why, rows in profile.left_out.items())
+            yield f"site {quote(site)}: rows left out: {reasons}."
+
+
+def _absent_classes(profiles: dict[str, Profile], target: Target) -> Iterator[str]:
+    lacking: dict[tuple[str, ...], list[str]] = {}
+    for site, profile in profiles.items():
+        pairs = zip(target.classes, target.keys, strict=True)
+        if absent := tuple(name for name, key in pairs if key not in profile.label_counts):
+            lacking.setdefault(absent, []).append(site)
+    for absent, some in lacking.items():
+        classes = f"class{'es' * (len(absent) > 1)} {quote_some(absent)}"
+        verb = "are" if len(absent) > 1 else "is"
+        yield f"{sites(some)}: {classes} {verb} absent, or in fewer than min-count training rows."
+    if strangers := _strangers({site: profile.label for site, profile in profiles.items()}):
+        yield f"{sites(strangers)}: no class is shared with another site. Check the spelling."
+
+
+def _strangers(found: _Sites) -> list[str]:
+    """The sites that name several values, none of which any other site names."""
+    naming = {site: set(column.counts) for site, column in found.items() if column.counts}
+    return [
+        site
+        for site, own in naming.items()
+        if len(own) > 1 < len(naming)
+        and all(own.isdisjoint(theirs) for other, theirs in naming.items() if other != site)
+    ]
+
+
+def _vocabulary(column: str, found: _Sites) -> Iterator[str]:
+    if strangers := _strangers(found):
+        yield (
+            f"{sites(strangers)}: {column} shares no value with another site. "
+            "If the values mean the same, write them in the same way."
+        )
+
+
+def _missingness(column: str, found: _Sites, profiles: dict[str, Profile]) -> Iterator[str]:
+    shares = {site: found[site].missing / profiles[site].train_rows for site in found}
+    if heavy := {site: share for site, share in shares.items() if share >= HEAVY_MISSINGNESS}:
+        extent = f"{'up to ' * (len(heavy) > 1)}{max(heavy.values()):.0%}"
+        yield f"{sites(heavy)}: {column} is missing in {extent} of the training rows."
+
+
+def _scale(column: str, found: _Sites) -> Iterator[str]:
+    """Compare each site with the middle one of the others, which one odd site can't shift."""
+    numbers = {site: c.numbers for site, c in found.items() if c.numbers and c.numbers.count >= 10}
+    if len(numbers) < 2:
+        return
+    ranked = sorted(numbers, key=lambda site: numbers[site].mean)
+    zeroed, far = [], {}
+    for site, own in numbers.items():
+        others = [numbers[other] for other in ranked if other != site]
+        # Of two in the middle, the nearer one, so that an odd site doesn't accuse the others.
+        middle = (others[(len(others) - 1) // 2], others[len(others) // 2])
+        usual = min(middle, key=lambda other: abs(other.mean - own.mean))
+        if own.zeros >= own.count / 10 and 2 * sum(map(_is_never_zero, others)) > len(others):
+            zeroed.append(site)
+        elif _is_far(own, usual):
+            far[site] = f"mean {own.mean:.4g}, against {usual.mean:.4g}"
+    if zeroed:
+        yield (
+            f"{sites(zeroed)}: {column} is often 0, which is far off its scale elsewhere. "
+            'If 0 stands for "missing", empty those cells.'
+        )
+    if far and not (zeroed and len(numbers) == 2):
+        yield (
+            f"{sites(far)}: {column} is on another scale than elsewhere "
+            f"({next(iter(far.values()))}). Check its unit."
+        )
+
+
+def _could_be_dates(numbers: Numbers) -> bool:
+    """Days since 1900, around a year from 2000 to 2040, and spread over a few years."""
+    return 36_526 < numbers.mean < 51_136 and 3 < numbers.std < 2_000
+
+
+def _is_never_zero(numbers: Numbers) -> bool:
+    return (
+        not numbers.zeros and len(set(numbers.points)) > 2 and abs(numbers.mean) > 3 * numbers.std
+    )
+
+
+def _is_far(own: Numbers, usual: Numbers) -> bool:
+    spread = math.sqrt((own.std**2 + usual.std**2) / 2)
+    if own.std and usual.std and abs(own.mean - usual.mean) > 3 * spread:
+        return True
+    # Under a heavy tail, means say little. Typical sizes still differ by the unit's factor.
+    sizes = [sorted(abs(x) for x in one.points.tolist() if x) for one in (own, usual)]
+    if min(len(set(size)) for size in sizes) < 6:
+        return False
+    return not 1 / 8 < median(sizes[0]) / median(sizes[1]) < 8

@@ -1,0 +1,96 @@
+"""A run's record on disk. The checkpoint before the last is kept, in case the last is damaged."""
+
+import io
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedtab.base import codec, files
+from fedtab.data.profile import Profile
+from fedtab.errors import FedtabError, UsageError
+from fedtab.protocol.messages import Job
+from serverapp.events import say
+from serverapp.record import Record
+
+FORMAT_VERSION = b"1"
+LATEST, PREVIOUS = "checkpoint.zip", "checkpoint-previous.zip"
+_VERSION, _SETUP = "format_version", "setup.zip"
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """The large part of a record that never changes, and so is encoded once."""
+
+    profiles: dict[str, Profile]
+    job: Job | None
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._latest, self._previous = folder / LATEST, folder / PREVIOUS
+        self._setup: tuple[Job | None, bytes] = (None, b"")
+        self._latest_is_damaged = False
+
+    def exist(self) -> bool:
+        return self._latest.exists() or self._previous.exists()
+
+    def require(self) -> None:
+        if not self.exist():
+            raise UsageError(f"{self._latest.parent} has no {LATEST}, so it is not a run folder.")
+
+    def save(self, record: Record) -> None:
+        if record.job is None or record.job is not self._setup[0]:
+            self._setup = (record.job, _zipped(codec.encode(_Setup(record.profiles, record.job))))
+        parts = codec.encode(replace(record, profiles={}, job=None))
+        content = _zipped({_VERSION: FORMAT_VERSION, _SETUP: self._setup[1], **parts})
+
+        def keep_the_old_one() -> None:
+            if not self._latest_is_damaged:
+                with suppress(FileNotFoundError):
+                    self._latest.replace(self._previous)
+
+        with files.replacing(self._latest, once_written=keep_the_old_one) as partial:
+            partial.write_bytes(content)
+        self._latest_is_damaged = False
+
+    def load(self) -> Record:
+        self.require()
+        for path in (self._latest, self._previous):
+            if (record := _read(path)) is not None:
+                if path == self._previous and self._latest.exists():
+                    say(f"warning: {self._latest} is damaged. Using {PREVIOUS} in its place.")
+                    self._latest_is_damaged = True
+                return record
+        raise FedtabError(
+            f"the checkpoint {self._latest} is damaged, and there is no sound one before it. "
+            "Restore it from a copy, or start a new run."
+        )
+
+
+def _read(path: Path) -> Record | None:
+    """None if the file is missing or damaged. Each part of a zip file has a checksum."""
+    try:
+        parts = _unzipped(path.read_bytes())
+        version = parts[_VERSION]
+        if version == FORMAT_VERSION:
+            setup = codec.decode(_Setup, _unzipped(parts[_SETUP]))
+            return replace(codec.decode(Record, parts), profiles=setup.profiles, job=setup.job)
+    except PermissionError as error:
+        raise FedtabError(f"can't read {path}: {error.strerror}.") from error
+    except Exception:  # What zipfile raises depends on which byte is wrong.
+        return None
+    raise FedtabError(f"{path} was written by a newer fedtab. Upgrade fedtab to read it.")
+
+
+def _zipped(parts: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, part in parts.items():
+            archive.writestr(name, part)
+    return buffer.getvalue()
+
+
+def _unzipped(content: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
