@@ -19,10 +19,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from benchmarks.in_process import Federation, scaled_up
 from clientapp.data.table import Splits
 from clientapp.evaluation.alone import train_alone
-from fedtab.data.encoding import Rows, labelled_rows
+from fedtab.data.inputs import Rows
 from fedtab.errors import FedtabError
 from fedtab.networks.learner import learner_for
-from fedtab.scoring.scores import metrics, score
+from fedtab.tasks import task_of
+from fedtab.tasks.labelled import labelled_rows
 from fedtab.training.config import RunConfig
 
 Predictions = Iterator[tuple[str, np.ndarray | None]]
@@ -57,7 +58,7 @@ def comparison(federation: Federation, x: np.ndarray) -> Predictions:
     yield "pooled, same network", federation.predict(dealt(federation, 1).run(), x)
 
     rows = joined(r for site in federation.sites.values() for r in (site.train, site.validation))
-    if job.schema.task == "regression":
+    if not job.schema.classes:
         trees = HistGradientBoostingRegressor(random_state=job.plan.seed)
         for name, model in {"ridge regression": Ridge(), "boosted trees": trees}.items():
             yield f"pooled, {name}", model.fit(rows.x, rows.y).predict(x)[:, None]
@@ -70,9 +71,9 @@ def comparison(federation: Federation, x: np.ndarray) -> Predictions:
             predicted[:, model.classes_] = model.predict_proba(x)
             yield f"pooled, {name}", predicted
 
+    learner = learner_for(job.plan, job.schema)
     for site, splits in federation.sites.items():
-        weights = train_alone(job, splits, site, seconds=3600)
-        yield f"{site} alone", learner_for(job.plan, job.schema).predict(weights, x)
+        yield f"{site} alone", learner.predict(train_alone(learner, job, splits, site, 3600), x)
 
 
 def attack(federation: Federation, x: np.ndarray) -> Predictions:
@@ -100,11 +101,11 @@ def main() -> None:
         results = defaultdict(list)
         for seed in range(options.seeds):
             federation = Federation.of_folder(data, RunConfig(seed=seed))
-            schema = federation.job.schema
-            holdout = labelled_rows(data / "holdout.csv", schema)
+            task = task_of(federation.job.schema)
+            holdout = labelled_rows(data / "holdout.csv", task.schema)
             started = time.process_time()
             for name, predicted in (options.models or comparison)(federation, holdout.x):
-                found = {} if predicted is None else metrics(score(schema, holdout.y, predicted))
+                found = {} if predicted is None else task.metrics(task.score(holdout.y, predicted))
                 results[name].append({**found, "CPU seconds": time.process_time() - started})
                 started = time.process_time()
         print(f"\n{data.name}: mean ± standard deviation over {options.seeds} seeds")

@@ -1,35 +1,78 @@
-"""A federation in one process: the pure functions of a real run, without Flower."""
+"""A federation in one process: a real run, whose sites are called in place of Flower's nodes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
-from clientapp.data.table import SiteTable, Splits
-from clientapp.training import train
+from clientapp.data.table import Splits
+from clientapp.handlers import respond
+from clientapp.site import Site
+from fedtab.base.arrays import Floats
+from fedtab.data.profile import ColumnProfile, Profile
+from fedtab.errors import FedtabError
 from fedtab.networks.learner import learner_for
-from fedtab.protocol.messages import Job
-from fedtab.protocol.plan import make_plan
+from fedtab.protocol.messages import Job, Train
 from fedtab.protocol.policy import Policy
-from fedtab.protocol.rounds import Floats, Update
-from fedtab.scoring.scores import merge
+from fedtab.protocol.rounds import Update
 from fedtab.tables.layout import site_files
-from fedtab.training import learning as coordinator
 from fedtab.training.config import RunConfig
-from fedtab.training.learning import Learning
-from serverapp.schema.agreement import agree
+from fedtab.training.learning import Learning, chosen, start
+from serverapp.record import Record
+from serverapp.run import Run
+from serverapp.sites import Answer, Miss
 
-Channel = Callable[[int, dict[str, Update]], dict[str, Update]]
-"""Stands between the sites and the coordinator: may drop or alter a round's updates."""
+Channel = Callable[[int, str, Update], Update | None]
+"""Stands between a site and the coordinator: may alter a round's update, or lose it."""
 
 
-def scaled_up(site: str, factor: float) -> Channel:
+def scaled_up(attacker: str, factor: float) -> Channel:
     """One site sends its weights multiplied by `factor`."""
-    return lambda _, updates: {
-        name: replace(u, weights=u.weights * factor)
-        if name == site and u.weights is not None
-        else u
-        for name, u in updates.items()
-    }
+
+    def channel(_: int, site: str, update: Update) -> Update:
+        attacks = site == attacker and update.weights is not None
+        return replace(update, weights=update.weights * factor) if attacks else update
+
+    return channel
+
+
+@dataclass(frozen=True)
+class InProcessSites:
+    sites: dict[str, Site]
+    channel: Channel | None = None
+
+    def available(self):
+        return sorted(self.sites)
+
+    def ask(self, requests, group):
+        return {name: self._ask(name, requests[name]) for name in sorted(requests)}
+
+    def _ask(self, name, request):
+        try:
+            value, receipt = respond(self.sites[name], request)
+        except FedtabError as error:
+            return Miss(str(error), final=True)
+        if self.channel and isinstance(request, Train):
+            value = self.channel(request.instruction.round, name, value)
+        return Answer(value, receipt, 0, 0) if value else Miss("it was lost", final=True)
+
+
+@dataclass(frozen=True)
+class EncodedSite(Site):
+    """Has its rows already, in place of a file."""
+
+    splits: Splits | None = None
+
+    def load(self):
+        return SimpleNamespace(table=SimpleNamespace(split=lambda *_: self.splits), fingerprint="")
+
+    def require_unchanged(self, loaded):
+        pass
+
+
+def quiet_run(sites: InProcessSites, config: RunConfig, server_data: Path | None = None) -> Run:
+    record = Record("", "", config, {}, "", expected=tuple(sites.available()))
+    return Run(sites, record, lambda event: None, server_data)
 
 
 @dataclass(frozen=True)
@@ -39,37 +82,30 @@ class Federation:
 
     @classmethod
     def of_folder(cls, data: Path, config: RunConfig) -> "Federation":
-        tables = {name: SiteTable(path, Policy()) for name, path in site_files(data).items()}
-        profiles = {name: table.profile(config.table) for name, table in tables.items()}
-        server_data = data / "server_data"
-        schema, _ = agree(profiles, config.table, server_data if server_data.is_dir() else None)
-        plan = make_plan(config, schema, {name: p.train_rows for name, p in profiles.items()})
-        sites = {name: table.split(config.table, schema) for name, table in tables.items()}
-        return cls(Job(config.table, schema, plan), sites)
+        sites = {name: Site(name, path, Policy()) for name, path in site_files(data).items()}
+        run = quiet_run(InProcessSites(sites), config, data / "server_data")
+        run.start()
+        table, schema = run.job.table, run.job.schema
+        return cls(
+            run.job, {n: site.load().table.split(table, schema) for n, site in sites.items()}
+        )
 
     def predict(self, learning: Learning, x: Floats) -> Floats:
         """With the model that the run would deliver."""
-        weights = coordinator.chosen(learning, self.job.plan).weights
+        weights = chosen(learning, self.job.plan).weights
         return learner_for(self.job.plan, self.job.schema).predict(weights, x)
 
     def run(self, learning: Learning | None = None, channel: Channel | None = None) -> Learning:
         """Train to the end, from the start or from `learning`."""
         plan, learner = self.job.plan, learner_for(self.job.plan, self.job.schema)
-        if learning is None:
-            weights = learner.initial_weights(plan.seed)
-            learning = coordinator.start(plan, weights, learner.trainable_size)
-        while True:
-            sent = coordinator.instructions(learning, plan, self.sites)
-            updates = {s: train(self.job, sent[s], self.sites[s], s, Policy()) for s in self.sites}
-            updates = {
-                site: update
-                for site, update in (
-                    channel(learning.round, updates) if channel else updates
-                ).items()
-                if not coordinator.fault(update, sent[site], len(self.sites[site].train))
-            }
-            scores = {site: update.validation for site, update in updates.items()}
-            learning = coordinator.observe(learning, plan, merge(scores.values()), scores)
-            if coordinator.finished(learning, plan):
-                return learning
-            learning = coordinator.aggregate(learning, plan, updates)
+        sites = {n: EncodedSite(n, Path(), Policy(), splits=s) for n, s in self.sites.items()}
+        run = quiet_run(InProcessSites(sites, channel), RunConfig(quorum=1))
+        run.record.job = self.job
+        run.record.profiles = {
+            name: Profile(len(s.train), ColumnProfile(""), (), validation_rows=len(s.validation))
+            for name, s in self.sites.items()
+        }
+        weights = learner.initial_weights(plan.seed)
+        run.record.learning = learning or start(plan, weights, learner.trainable_size)
+        run.train(checkpoint=lambda record: None)
+        return run.record.learning

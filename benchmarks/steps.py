@@ -17,7 +17,7 @@ import keras
 import numpy as np
 
 from clientapp.training import descend
-from fedtab.data.encoding import Rows
+from fedtab.data.inputs import Rows
 from fedtab.networks.architectures import build
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.learner import Learner

@@ -2,25 +2,24 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from flwr.app import Context
-
+from clientapp.data.table import SiteTable
+from clientapp.release import ClearRelease, Release
+from fedtab.base.settings import keys, parse
 from fedtab.errors import FedtabError
 from fedtab.protocol.policy import Policy
 from fedtab.tables.layout import site_files
-
-if TYPE_CHECKING:
-    from clientapp.data.table import SiteTable
 
 _Version = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
 class Loaded:
-    table: "SiteTable"
+    table: SiteTable
     fingerprint: str
     version: _Version
     policy: Policy
@@ -35,12 +34,17 @@ class Site:
     name: str
     data: Path
     policy: Policy
-    models: Path | None
-    """Where the final model of each run is kept."""
+    model_folder: Path | None = None
+    """Where this run's final model is kept."""
+    seconds: float = 600
+    """For answering the present request."""
+
+    @property
+    def release(self) -> Release:
+        return ClearRelease(self.policy)
 
     @staticmethod
-    def of(context: Context) -> "Site":
-        config = context.node_config
+    def of(config: Mapping[str, Any], run_id: int, seconds: float) -> "Site":
         if "data" in config:
             data = Path(str(config["data"]))
             name = str(config.get("name", data.stem))
@@ -48,18 +52,12 @@ class Site:
             name, data = list(site_files(Path(folder)).items())[int(config["partition-id"])]
         else:
             raise FedtabError("""its SuperNode needs a table: --node-config 'data="FILE"'.""")
-        policy = Policy(
-            int(config.get("min-count", Policy.min_count)),
-            int(config.get("min-rows", Policy.min_rows)),
-        )
-        return Site(
-            name, data, policy, Path(str(config["models"])) if config.get("models") else None
-        )
+        rules = {key: config[key] for key in keys(Policy) if key in config}
+        models = Path(str(config["models"]), str(run_id)) if config.get("models") else None
+        return Site(name, data, parse(Policy, rules, "its node config"), models, seconds)
 
     def load(self) -> Loaded:
         """The table as the file is now. It is read again only if the file or the policy changed."""
-        from clientapp.data.table import SiteTable
-
         version = self._version()
         known = _loaded.get(self.data)
         if known and (known.version, known.policy) == (version, self.policy):

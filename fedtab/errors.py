@@ -1,7 +1,7 @@
 """Errors that are meant for people: shown without a traceback, and safe to send off a site."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class FedtabError(Exception):
@@ -23,3 +23,18 @@ def quote_some(names: Iterable[object], most: int = 5) -> str:
     quoted = [quote(name) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """Spell out control codes, but for line ends, so that nobody's text can act on a screen."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in "\n\xa0" else ascii(c)[1:-1] for c in text)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def named_sites(names: Collection[str], most: int = 5) -> str:
+    return f"{'sites' if len(names) > 1 else 'site'} {quote_some(names, most)}"

@@ -5,20 +5,20 @@ import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from fedtab.base.arrays import Array, Floats
 from fedtab.base.files import expanded
 from fedtab.data.encoding import check_columns, inputs
 from fedtab.data.inputs import Inputs, Matrix
 from fedtab.data.schema import Schema, read_schema
 from fedtab.errors import FedtabError, UsageError, quote
 from fedtab.networks import inference
-from fedtab.scoring.scores import decide
 from fedtab.tables.frames import from_frame
+from fedtab.tasks import TASKS, task_of
+from fedtab.tasks.task import Task
 
 _BATCH_ROWS, _BATCH_CELLS = 4096, 2**23
 
@@ -32,8 +32,12 @@ class Model:
     threshold: float | None = None
     """With two classes, the second is predicted from this probability up."""
 
+    @property
+    def task(self) -> Task:
+        return task_of(self.schema)
+
     @cached_property
-    def classes(self) -> NDArray[Any]:
+    def classes(self) -> Array:
         """The labels: numbers or booleans if that is what the sites' files hold, or else text."""
         names = self.schema.classes
         if {name.lower() for name in names} == {"true", "false"}:
@@ -47,22 +51,20 @@ class Model:
                 return np.array(values)
         return np.array(names, object)
 
-    def predict(self, frame: pd.DataFrame) -> NDArray[Any]:
+    def predict(self, frame: pd.DataFrame) -> Array:
         """One label, or one value in the target's units, for each row."""
-        outputs = self.outputs(self._encoded(frame))
-        if self.schema.task == "regression":
-            return self.quantities(outputs)
-        return np.asarray(self.classes[decide(outputs, self.threshold)])
+        found = self.task.predictions(self.outputs(self._encoded(frame)), self.threshold)
+        return np.asarray(self.classes[found]) if self.task.has_classes else found
 
-    def predict_proba(self, frame: pd.DataFrame) -> NDArray[np.float32]:
+    def predict_proba(self, frame: pd.DataFrame) -> Floats:
         """Shape [rows, classes], in the order of `classes`."""
-        if self.schema.task == "regression":
-            raise UsageError("a regression model gives no probabilities. Use predict.")
+        if not self.task.has_classes:
+            raise UsageError(f"a {self.schema.task} model gives no probabilities. Use predict.")
         return self.outputs(self._encoded(frame))
 
-    def outputs(self, x: Matrix) -> NDArray[np.float32]:
+    def outputs(self, x: Matrix) -> Floats:
         """The network's outputs for encoded rows."""
-        result = np.empty((len(x), len(self.schema.classes) or 1), np.float32)
+        result = np.empty((len(x), self.task.outputs), np.float32)
         step = max(1, min(_BATCH_ROWS, _BATCH_CELLS // self.schema.width))
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
@@ -77,9 +79,6 @@ class Model:
                 raise FedtabError(f"{quote(self.path)} and schema.json are from different runs.")
             result[rows] = outputs
         return result
-
-    def quantities(self, outputs: NDArray[np.float32]) -> NDArray[np.float64]:
-        return outputs[:, 0].astype(np.float64) * self.schema.target_std + self.schema.target_mean
 
     def _encoded(self, frame: pd.DataFrame) -> Inputs:
         if not isinstance(frame, pd.DataFrame):
@@ -109,7 +108,10 @@ def load(run: Path) -> Model:
                 "Its report.html says why, and `fedtab run --resume` goes on with it."
             )
         raise UsageError(f"{quote(run)} is not a run folder: it has no model.keras.")
-    return Model(run / "model.keras", read_schema(run / "schema.json"), _threshold(run))
+    schema = read_schema(run / "schema.json")
+    if schema.task not in TASKS:
+        raise FedtabError(f"this fedtab doesn't know the task {quote(schema.task)}. Upgrade it.")
+    return Model(run / "model.keras", schema, _threshold(run))
 
 
 def _threshold(run: Path) -> float | None:

@@ -1,9 +1,9 @@
 """The ServerApp: opens a run folder, takes the run through its steps, and says how it ended."""
 
-import json
 import logging
 import os
 import platform
+import tomllib
 import traceback
 from contextlib import suppress
 from dataclasses import replace
@@ -17,17 +17,18 @@ from flwr.serverapp import Grid, ServerApp
 
 import fedtab
 from fedtab.base.files import expanded
+from fedtab.data.schema import write_schema
 from fedtab.errors import FedtabError
 from fedtab.networks import isolate_keras
-from fedtab.protocol.bundle import code_digest, read_folder
+from fedtab.protocol.bundle import PROJECT_FILE, code_digest, read_folder
 from fedtab.protocol.messages import Describe
 from fedtab.training.config import RunConfig, parse_config
-from serverapp import events as log
-from serverapp.events import say
+from serverapp.events import Began, Checked, Events, Failed, Note, print_record, print_text
 from serverapp.record import Record
 from serverapp.schema.check import check
-from serverapp.sites.flower import Answer, Federation, Miss
-from serverapp.sites.quorum import Quorum
+from serverapp.sites import Answer, Miss, Sites
+from serverapp.sites.flower import FlowerSites
+from serverapp.sites.quorum import roll_call
 from serverapp.storage.folder import RunFolder
 from serverapp.storage.resuming import resumed_config
 from serverapp.summary.wording import verdict
@@ -37,59 +38,63 @@ if TYPE_CHECKING:
 
 isolate_keras(os.environ)  # For a stock SuperLink's process, so Keras is imported later.
 app = ServerApp()
+_APP_ROOT = Path(__file__).parent.parent
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    project = tomllib.loads((_APP_ROOT / PROJECT_FILE).read_text("utf-8"))
+    emit = print_record if project["tool"].get("fedtab", {}).get("event-records") else print_text
     try:
         config = parse_config(context.run_config)
         if config.check_only:
-            _check(Federation(grid, config.round_timeout), config)
+            _check(FlowerSites(grid, config.round_timeout), config, emit)
         elif config.resume:
-            _resume(grid, config)
+            _resume(grid, config, emit)
         else:
-            _begin(grid, config)
+            _begin(grid, config, emit)
     except FedtabError as error:
-        say(f"{log.ERROR}{error}")
+        emit(Failed(str(error)))
         logging.getLogger("flwr").disabled = True  # Or it would add a traceback.
         raise
 
 
-def _begin(grid: Grid, config: RunConfig) -> None:
+def _begin(grid: Grid, config: RunConfig, emit: Events) -> None:
     folder = RunFolder(_located(config.out) if config.out else _runs() / str(grid.run.run_id))
     with folder.claimed(new=True):
-        _carry_out(_run(grid, _new_record(grid, config), folder))
+        _carry_out(_run(grid, _new_record(grid, config), emit), folder)
 
 
-def _resume(grid: Grid, config: RunConfig) -> None:
+def _resume(grid: Grid, config: RunConfig, emit: Events) -> None:
     folder = RunFolder(_located(config.resume))
     folder.checkpoints.require()
     with folder.claimed(new=False):
-        record = folder.checkpoints.load()
+        record = folder.checkpoints.load(emit)
         config = resumed_config(record.config, grid.run.override_config, bool(record.rounds))
         if record.rounds:
-            run = _run(grid, replace(record, config=config, status="running", error=""), folder)
+            run = _run(grid, replace(record, config=config, status="running", error=""), emit)
             run.rejoin()  # If this fails, the folder is as it was.
         else:
-            run = _run(grid, _new_record(grid, config), folder)
-        _carry_out(run)
+            run = _run(grid, _new_record(grid, config), emit)
+        _carry_out(run, folder)
 
 
-def _carry_out(run: "Run") -> None:
+def _carry_out(run: "Run", folder: RunFolder) -> None:
     """However the steps end, the folder gets a summary that tells it."""
-    record, folder = run.record, run.folder
-    say(f"{log.FOLDER}{folder.path}")
+    record = run.record
+    run.emit(Began(str(folder.path)))
     try:
         if not record.rounds:
             folder.checkpoints.save(record)
             run.start()
-        run.train()
-        run.finish()
+        write_schema(run.job.schema, folder.path / "schema.json")
+        run.train(folder.save_progress)
+        run.finish(folder.path / "model.keras")
         record.status = "completed"
         folder.checkpoints.save(run.stamped())
         summary = folder.write_results(record)
     except BaseException as error:
-        record.status, record.error = "failed", _reason(error)
+        record.status, record.error = "failed", _reason(error, run.emit)
         with suppress(FedtabError):  # On a full disk, the first error is the one to tell.
             folder.checkpoints.save(run.stamped())
         with suppress(FedtabError):
@@ -98,34 +103,33 @@ def _carry_out(run: "Run") -> None:
             raise FedtabError(record.error) from error
         raise
     for line in verdict(summary):
-        say(line)
+        run.emit(Note(line))
 
 
-def _reason(error: BaseException) -> str:
+def _reason(error: BaseException, emit: Events) -> str:
     if isinstance(error, FedtabError):
         return str(error)
     if not isinstance(error, Exception):
         return "the run was stopped before its end."
-    say("".join(traceback.format_exception(error)))
+    emit(Note("".join(traceback.format_exception(error))))
     return f"the coordinator raised {type(error).__name__}: {error}"
 
 
-def _check(federation: Federation, config: RunConfig) -> None:
+def _check(sites: Sites, config: RunConfig, emit: Events) -> None:
     expected = _expected_sites(config)
     with suppress(FedtabError):  # Absent sites are among the findings.
-        federation.roll_call(expected, config.min_sites, min(config.wait_timeout, 10))
-    sites = expected or federation.available()
-    results = federation.ask(dict.fromkeys(sites, Describe(config.table)), 0)
+        roll_call(sites, emit, expected, config.min_sites, min(config.wait_timeout, 10))
+    results = sites.ask(dict.fromkeys(expected or sites.available(), Describe(config.table)), 0)
     profiles = {site: r.value for site, r in results.items() if isinstance(r, Answer)}
     errors = {site: r.reason for site, r in results.items() if isinstance(r, Miss)}
-    say(log.FINDINGS + json.dumps(check(profiles, errors, config, _server_data(config))))
+    emit(Checked(check(profiles, errors, config, _server_data(config))))
 
 
-def _run(grid: Grid, record: Record, folder: RunFolder) -> "Run":
+def _run(grid: Grid, record: Record, emit: Events) -> "Run":
     from serverapp.run import Run
 
-    federation = Federation(grid, record.config.round_timeout)
-    return Run(Quorum(federation, record), record, folder, _server_data(record.config))
+    config = record.config
+    return Run(FlowerSites(grid, config.round_timeout), record, emit, _server_data(config))
 
 
 def _server_data(config: RunConfig) -> Path | None:
@@ -152,7 +156,7 @@ def _new_record(grid: Grid, config: RunConfig) -> Record:
         config=config,
         versions={"fedtab": fedtab.__version__, "python": platform.python_version()}
         | {name: import_module(name).__version__ for name in libraries},
-        code_digest=code_digest(read_folder(Path(__file__).parent.parent)),
+        code_digest=code_digest(read_folder(_APP_ROOT)),
         expected=_expected_sites(config),
     )
 

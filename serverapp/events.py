@@ -1,26 +1,98 @@
-"""The run's log, which Flower streams to whoever submitted the run."""
+"""The Events seam: what a run tells as it goes.
 
-import re
-from typing import TYPE_CHECKING
+Flower carries the ServerApp's output to whoever submitted the run. For `flwr run` that is each
+event's text. fedtab's commands ask for records, and so get the same events on their side.
+"""
 
-if TYPE_CHECKING:
-    from serverapp.record import Round
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-# `fedtab run` and `fedtab check --on` read these lines.
-ERROR, FOLDER, FINDINGS = "error: ", "Run folder: ", "Findings: "
-ROUND_LINE = re.compile(r"round (\d+)/(\d+): ")
-_SHOWN = ("loss", "accuracy", "auroc", "rmse", "r2")
+from fedtab.errors import printable
+
+_RECORD = "fedtab event: "
 
 
-def say(text: str) -> None:
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Warned(Note):
+    def __str__(self) -> str:
+        return f"warning: {self.text}"
+
+
+class Failed(Note):
+    def __str__(self) -> str:
+        return f"error: {self.text}"
+
+
+@dataclass(frozen=True)
+class Began:
+    folder: str
+
+    def __str__(self) -> str:
+        return f"Run folder: {self.folder}"
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"Findings: {json.dumps(self.findings)}"
+
+
+@dataclass(frozen=True)
+class RoundScored:
+    number: int
+    most_rounds: int
+    sites: int
+    all_sites: int
+    seconds: float
+    metrics: dict[str, float]
+    server_metrics: dict[str, float]
+    shown: Sequence[str]
+
+    def __str__(self) -> str:
+        parts = [f"{self.sites} of {self.all_sites} sites, {self.seconds:.2f} s"]
+        for rows, found in (("validation", self.metrics), ("val.csv", self.server_metrics)):
+            if figures := [f"{name} {found[name]:.4f}" for name in self.shown if name in found]:
+                parts.append(f"{rows} {' '.join(figures)}")
+        return f"round {self.number}/{self.most_rounds}: {' | '.join(parts)}"
+
+
+Event = Note | Began | Checked | RoundScored
+_KINDS = {kind.__name__: kind for kind in (Note, Warned, Failed, Began, Checked, RoundScored)}
+
+
+class Events(Protocol):
+    def __call__(self, event: Event, /) -> None: ...
+
+
+def print_text(event: Event) -> None:
     """Some of the text comes from sites, so control characters are escaped."""
-    escaped = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    print(escaped + "\n", end="", flush=True)
+    print(printable(str(event)) + "\n", end="", flush=True)
 
 
-def round_line(done: "Round", most_rounds: int, sites: int) -> str:
-    parts = [f"{len(done.sites)} of {sites} sites, {done.seconds:.2f} s"]
-    for rows, metrics in (("validation", done.metrics), ("val.csv", done.server_metrics)):
-        if shown := [f"{name} {metrics[name]:.4f}" for name in _SHOWN if name in metrics]:
-            parts.append(f"{rows} {' '.join(shown)}")
-    return f"round {done.number}/{most_rounds}: {' | '.join(parts)}"
+def print_record(event: Event) -> None:
+    print(f"{_RECORD}{json.dumps([type(event).__name__, vars(event)])}\n", end="", flush=True)
+
+
+def read_record(line: str) -> Event:
+    """Any other line, such as one that a user's model printed, is a note."""
+    if line.startswith(_RECORD):
+        with suppress(ValueError, KeyError, TypeError):
+            kind, values = json.loads(line.removeprefix(_RECORD))
+            return _KINDS[kind](**values)
+    return Note(line)
+
+
+def as_text(piece: str) -> str:
+    return printable(f"{read_record(piece)}\n") if piece.startswith(_RECORD) else piece

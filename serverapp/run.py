@@ -4,42 +4,45 @@ import hashlib
 import inspect
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from fedtab.base import files
+from fedtab.base.arrays import Floats
 from fedtab.base.resources import MB
-from fedtab.data.encoding import Rows, labelled_rows
-from fedtab.data.schema import write_schema
+from fedtab.data.inputs import Rows
 from fedtab.errors import FedtabError, quote, quote_some
 from fedtab.networks.learner import Learner, learner_for
-from fedtab.protocol.assessment import Assessment, sound
+from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.messages import Describe, Finish, Job, Train
-from fedtab.protocol.plan import describe, make_plan
-from fedtab.protocol.rounds import Chosen, Floats, Update
-from fedtab.scoring.scores import Scores, merge, metrics, plausible, score
+from fedtab.protocol.plan import describe
+from fedtab.protocol.rounds import Instruction, Update
+from fedtab.protocol.sums import ClearSum, Sum
+from fedtab.scoring.scores import Scores
 from fedtab.tables.layout import validation_file
+from fedtab.tasks import task_of
+from fedtab.tasks.labelled import labelled_rows
+from fedtab.tasks.task import Scoring, Task
 from fedtab.training import learning
-from serverapp.events import round_line, say
+from fedtab.training.planning import make_plan
+from serverapp.events import Events, Note, RoundScored, Warned
 from serverapp.record import Record, Round
 from serverapp.schema.agreement import agree
 from serverapp.schema.memory import site_memory
-from serverapp.sites.quorum import Quorum, drops_out
-from serverapp.sites.validation import fault as fault_in
-from serverapp.storage.folder import RunFolder
-
-_UNSOUND = "its scores hold NaN, or have impossible counts or shapes"
+from serverapp.sites import Sites
+from serverapp.sites.quorum import Quorum, drops_out, roll_call
+from serverapp.sites.validation import validate_assessment, validate_update
 
 
 @dataclass
 class Run:
     """Each step leaves what it learns in `record`, which is the checkpoint."""
 
-    sites: Quorum
+    sites: Sites
     record: Record
-    folder: RunFolder
-    server_data: Path | None
+    emit: Events
+    server_data: Path | None = None
     _began: float = field(default_factory=time.monotonic)
 
     def start(self) -> None:
@@ -49,17 +52,17 @@ class Run:
         record.expected = record.expected or tuple(present)
         request = Describe(config.table)
         need = config.min_sites or len(present)
-        record.profiles = self.sites.gather(dict.fromkeys(present, request), need, 0)
+        record.profiles = self._quorum.gather(dict.fromkeys(present, request), need, 0)
         self._require_possible_quorum()
 
         schema, notes = agree(record.profiles, config.table, self.server_data)
         rows = {site: profile.train_rows for site, profile in record.profiles.items()}
         plan = make_plan(config, schema, rows)
-        say(f"Sites: {quote_some(rows, 8)}, with {sum(rows.values()):,} training rows")
+        self.emit(Note(f"Sites: {quote_some(rows, 8)}, with {sum(rows.values()):,} training rows"))
         for note in notes:
-            say(note[0].upper() + note[1:])
+            self.emit(note)
         most = max(site_memory(record.profiles, schema, plan).values())
-        say(f"Memory: about {most // MB:,} MB at the largest site")
+        self.emit(Note(f"Memory: about {most // MB:,} MB at the largest site"))
         record.job = Job(config.table, schema, plan)
         weights = self._learner.initial_weights(config.seed)
         record.learning = learning.start(plan, weights, self._learner.trainable_size)
@@ -67,7 +70,7 @@ class Run:
 
     def rejoin(self) -> None:
         """In place of `start`: make sure that the sites and the model are those of the record."""
-        record, config, job = self.record, self.record.config, self._job
+        record, config, job = self.record, self.record.config, self.job
         rows = {site: profile.train_rows for site, profile in record.profiles.items()}
         wanted = make_plan(config, job.schema, rows)
         record.job = replace(
@@ -79,46 +82,45 @@ class Run:
             raise FedtabError("the model's code has changed since the run began. Start a new run.")
         self._require_possible_quorum()
         present = self._roll_call(tuple(record.profiles))
-        self.sites.gather(dict.fromkeys(present, Describe(job.table)), len(present), 0)
+        self._quorum.gather(dict.fromkeys(present, Describe(job.table)), len(present), 0)
         record.assessments, record.server_scores = {}, None
-        say(f"Resuming after round {self._learning.round}")
+        self.emit(Note(f"Resuming after round {self._learning.round}"))
 
-    def train(self) -> None:
-        """Each exchange scores the latest round's model, and trains the next."""
-        plan = self._job.plan
-        if self._server_rows:
-            say(f"The coordinator scores each round on its own {len(self._server_rows.y):,} rows")
-        say(f"Training: {describe(plan)}")
-        write_schema(self._job.schema, self.folder.path / "schema.json")
-        while True:
+    def train(self, checkpoint: Callable[[Record], None]) -> None:
+        """`checkpoint` is called before each exchange."""
+        record, plan, began = self.record, self.job.plan, 0.0
+        if rows := self._server_rows:
+            self.emit(Note(f"The coordinator scores each round on its own {len(rows):,} rows"))
+        self.emit(Note(f"Training: {describe(plan)}"))
+
+        def exchange(orders: dict[str, Instruction]) -> Sum:
+            nonlocal began
             began = time.monotonic()
-            self.folder.save_progress(self.stamped())
-            updates = self._exchange()
-            self._observe({site: update.validation for site, update in updates.items()})
-            if learning.finished(self._learning, plan):
-                return
-            learned = learning.aggregate(self._learning, plan, updates)
-            rows = sum(update.rows for update in updates.values())
-            loss = sum(update.train_loss * update.rows for update in updates.values()) / rows
-            done = Round(learned.round, time.monotonic() - began, tuple(updates), loss)
-            self.record.advance(learned, [*self.record.rounds, done])
+            checkpoint(self.stamped())
+            return self._exchange(orders)
 
-    def finish(self) -> None:
+        for now, total in learning.rounds(self._learning, plan, record.profiles, exchange):
+            if now.round > self._learning.round:
+                done = Round(now.round, time.monotonic() - began, total.sites, total.train_loss)
+                record.advance(now, [*record.rounds, done])
+            elif now.observed > self._learning.observed:
+                self._note_scores(now, total)
+
+    def finish(self, model: Path) -> None:
         """Score the best round once on the sites' test rows, and export it."""
         record, last = self.record, self._learning.round
-        chosen = learning.chosen(self._learning, self._job.plan)
-        alone = ", and against a model of each site's own" * record.config.compare_local
-        say(f"Testing the model of round {chosen.round} at the sites{alone}")
-        request = Finish(self._job, chosen, record.config.compare_local)
+        chosen = learning.chosen(self._learning, self.job.plan)
+        alone = ", and against a model of each site's own" if record.config.compare_local else ""
+        self.emit(Note(f"Testing the model of round {chosen.round} at the sites{alone}"))
 
-        def fault(site: str, assessment: Assessment) -> str | None:
-            return None if sound(assessment, self._job.schema, self._rows_at(site)) else _UNSOUND
+        def validate(site: str, assessment: Assessment) -> None:
+            validate_assessment(assessment, self._task, record.profiles[site])
 
+        request = Finish(self.job, chosen, record.config.compare_local)
         requests = dict.fromkeys(record.profiles, request)
-        record.assessments = self.sites.gather(requests, self._quorum, last, fault)
-        record.server_scores = self._server_scores(chosen.weights, chosen)
-        with files.replacing(self.folder.path / "model.keras") as partial:
-            self._learner.save(chosen.weights, partial)
+        record.assessments = self._quorum.gather(requests, self._needed, last, validate)
+        record.server_scores = self._server_scores(chosen.weights, chosen.threshold)
+        self._learner.save(chosen.weights, model)
 
     def stamped(self) -> Record:
         """The record, with the time brought up to date."""
@@ -132,60 +134,48 @@ class Run:
         if expected and (config.min_sites or 0) > len(expected):
             raise FedtabError(f"min-sites is {config.min_sites}, but there are {len(expected)}.")
         try:
-            present = self.sites.federation.roll_call(
-                expected, config.min_sites, config.wait_timeout
-            )
+            return roll_call(self.sites, self.emit, expected, config.min_sites, config.wait_timeout)
         finally:
-            for site in sorted(set(expected) - set(self.sites.federation.available())):
-                self.sites.note_failure(site, 0, "it didn't come online for the roll call")
-        return present
+            for site in sorted(set(expected) - set(self.sites.available())):
+                self._quorum.note_failure(site, 0, "it didn't come online for the roll call")
 
-    def _exchange(self) -> dict[str, Update]:
-        config, job, number = self.record.config, self._job, self._learning.round + 1
-        orders = learning.instructions(self._learning, job.plan, self.record.profiles)
+    def _exchange(self, orders: dict[str, Instruction]) -> Sum:
+        config, job, number = self.record.config, self.job, self._learning.round + 1
         distinct = {id(order): Train(job, order) for order in orders.values()}
         requests = {site: distinct[id(order)] for site, order in orders.items()}
         dropped = [s for s in orders if drops_out(config.site_dropout, config.seed, s, number)]
 
-        def fault(site: str, update: Update) -> str | None:
-            rows, scores = self.record.profiles[site].train_rows, update.validation
-            believable = scores is None or plausible(scores, job.schema, self._rows_at(site))
-            return fault_in(update, orders[site], rows) or (None if believable else _UNSOUND)
+        def validate(site: str, update: Update) -> None:
+            validate_update(update, orders[site], self._task, self.record.profiles[site])
 
         shown = min(number, max(job.plan.rounds, number - 1))
-        return self.sites.gather(requests, self._quorum, shown, fault, dropped)
+        return ClearSum(self._quorum.gather(requests, self._needed, shown, validate, dropped))
 
-    def _observe(self, by_site: dict[str, Scores | None]) -> None:
-        record, merged = self.record, merge(by_site.values())
-        if not record.rounds or self._learning.observed >= self._learning.round:
-            return
-        own = self._server_scores(learning.scored_weights(self._learning))
-        scored = replace(
+    def _note_scores(self, now: learning.Learning, total: Sum) -> None:
+        record, metrics, updates = self.record, self._task.metrics, total.by_site.items()
+        own = self._server_scores(learning.scored_weights(now))
+        last = replace(
             record.rounds[-1],
-            metrics=metrics(merged) if merged else {},
-            site_metrics={site: metrics(scores) for site, scores in by_site.items() if scores},
+            metrics=metrics(total.validation) if total.validation else {},
+            site_metrics={site: metrics(u.validation) for site, u in updates if u.validation},
             server_metrics=metrics(own) if own else {},
         )
-        observed = learning.observe(self._learning, self._job.plan, merged, by_site)
-        record.advance(observed, [*record.rounds[:-1], scored])
-        say(round_line(scored, self._job.plan.rounds, len(record.profiles)))
+        record.advance(now, [*record.rounds[:-1], last])
+        counts = last.number, self.job.plan.rounds, len(last.sites), len(record.profiles)
+        figures = last.seconds, last.metrics, last.server_metrics
+        self.emit(RoundScored(*counts, *figures, self._task.logged))
 
-    def _rows_at(self, site: str) -> int:
-        profile = self.record.profiles[site]
-        return profile.train_rows + profile.validation_rows + profile.test_rows
-
-    def _server_scores(self, weights: Floats, final: Chosen | None = None) -> Scores | None:
+    def _server_scores(self, weights: Floats, threshold: float | None = None) -> Scores | None:
         if (rows := self._server_rows) is None:
             return None
-        predicted = self._learner.predict(weights, rows.x)
-        return score(self._job.schema, rows.y, predicted, None, final.threshold if final else None)
+        return self._task.score(rows.y, self._learner.predict(weights, rows.x), Scoring(threshold))
 
     def _require_possible_quorum(self) -> None:
-        if self._quorum > (sites := len(self.record.profiles)):
-            raise FedtabError(f"quorum is {self._quorum}, but only {sites} sites take part.")
+        if self._needed > (sites := len(self.record.profiles)):
+            raise FedtabError(f"quorum is {self._needed}, but only {sites} sites take part.")
 
     def _model_digest(self) -> str:
-        name, colon, _ = self._job.plan.model.partition(":")
+        name, colon, _ = self.job.plan.model.partition(":")
         source = inspect.getsource(sys.modules[name]) if colon else ""
         return hashlib.sha256(source.encode()).hexdigest()
 
@@ -194,21 +184,29 @@ class Run:
         path = validation_file(self.server_data) if self.server_data else None
         if path is None:
             return None
-        rows = labelled_rows(path, self._job.schema)
+        rows = labelled_rows(path, self.job.schema)
         if rows.left_out:
-            say(f"warning: {rows.left_out:,} rows of {quote(path.name)} have no known label")
+            self.emit(Warned(f"{rows.left_out:,} rows of {quote(path.name)} have no known label"))
         return rows
 
     @cached_property
     def _learner(self) -> Learner:
-        return learner_for(self._job.plan, self._job.schema)
+        return learner_for(self.job.plan, self.job.schema)
+
+    @cached_property
+    def _quorum(self) -> Quorum:
+        return Quorum(self.sites, self.record, self.emit)
 
     @property
-    def _quorum(self) -> int:
+    def _task(self) -> Task:
+        return task_of(self.job.schema)
+
+    @property
+    def _needed(self) -> int:
         return self.record.config.quorum or len(self.record.profiles) // 2 + 1
 
     @property
-    def _job(self) -> Job:
+    def job(self) -> Job:
         assert self.record.job is not None
         return self.record.job
 

@@ -2,20 +2,22 @@
 
 import numpy as np
 
-from clientapp.disclosure import grouped
+from clientapp.release.min_count import grouped
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
 from fedtab.data.schema import Feature, Schema
-from fedtab.protocol.assessment import Assessment, headline_metric
+from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.messages import Job
-from fedtab.protocol.plan import make_plan
 from fedtab.protocol.policy import Policy
 from fedtab.protocol.rounds import Chosen
-from fedtab.scoring.comparison import compare_accuracy, compare_auprc, compare_rmse
-from fedtab.scoring.scores import best_threshold, merge, metrics, score
+from fedtab.scoring.classes import best_threshold
+from fedtab.scoring.scores import merge
 from fedtab.strategies.strategy import ServerState
 from fedtab.tables import key
+from fedtab.tasks import task_of
+from fedtab.tasks.task import Scoring
 from fedtab.training.config import RunConfig
 from fedtab.training.learning import Learning
+from fedtab.training.planning import make_plan
 from serverapp.record import Cost, Failure, Record, Round
 
 
@@ -56,6 +58,14 @@ def predictions(schema, y, rng, skill=2.0, sharpness=1.0):
     return (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
+def score(schema, y, predicted, **how):
+    return task_of(schema).score(y, predicted, Scoring(**how))
+
+
+def measure(schema, y, predicted, **how):
+    return task_of(schema).metrics(score(schema, y, predicted, **how))
+
+
 def record_for(schema, sites=("north", "south", "west"), rounds=6, rows=200):
     """A completed run, in which the last site misses round 2."""
     rng, config = np.random.default_rng(0), RunConfig(label=schema.label)
@@ -73,11 +83,15 @@ def record_for(schema, sites=("north", "south", "west"), rounds=6, rows=200):
         skill = 2 - 1.5 * np.exp(-6 * number / rounds)
         scores = {
             site: score(
-                schema, y, predictions(schema, y, np.random.default_rng(i), skill), Policy()
+                schema,
+                y,
+                predictions(schema, y, np.random.default_rng(i), skill),
+                min_count=5,
+                sharp=False,
             )
             for i, site in enumerate(present)
         }
-        merged = merge(scores.values())
+        merged, metrics = merge(scores.values()), task_of(schema).metrics
         by_site = {site: metrics(one) for site, one in scores.items()}
         record.rounds.append(
             Round(number, 1.5, tuple(present), 1 / skill, metrics(merged), by_site)
@@ -108,16 +122,13 @@ def _profile(schema, rows, rng):
 def _assessment(schema, rows, threshold, rng):
     y = targets(schema, rows, rng)
     together, alone = (predictions(schema, y, rng, s) for s in (2, rng.uniform(0.8, 2.6)))
-    test = score(schema, y, together, Policy(), threshold, final=True)
+    test = score(schema, y, together, threshold=threshold, min_count=5)
     importance = {f.name: rng.uniform(0.5, 1) / (i + 1) for i, f in enumerate(schema.features)}
-    groups = {}
-    if headline_metric(schema) == "rmse":
-        errors = [(p[:, 0] - y) * schema.target_std for p in (together, alone)]
-        comparison = compare_rmse(*errors, rng)
-        groups["by_prediction"] = grouped(np.column_stack([together, y]), Policy())
-        groups["by_error"] = grouped(np.abs(together - y[:, None]), Policy())
-    elif headline_metric(schema) == "auprc":
-        comparison = compare_auprc(y == 1, together[:, 1], alone[:, 1], rng)
-    else:
-        comparison = compare_accuracy(together.argmax(1) == y, alone.argmax(1) == y, rng)
+    task = task_of(schema)
+    groups = {name: grouped(c, Policy()) for name, c in task.error_columns(y, together).items()}
+    comparison = task.compare(y, together, alone, rng)
     return Assessment(5, test, test, comparison, importance=importance, **groups)
+
+
+def profile_of(rows):
+    return Profile(rows, ColumnProfile("Label"), ())

@@ -11,7 +11,7 @@ from clientapp.data.table import SiteTable
 from fedtab.base import codec
 from fedtab.data.profile import Profile
 from fedtab.protocol.policy import Policy
-from fedtab.training.config import RunConfig, TableConfig
+from fedtab.training.config import RunConfig
 from serverapp.schema.agreement import agree
 from serverapp.schema.check import check
 
@@ -110,7 +110,7 @@ class Sites:
     """Sites in this process, named a, b, c and so on. Profiles pass through the codec."""
 
     def __init__(self, folder, *frames, styles=None, policy=None, **settings):
-        self.config = TableConfig(**settings)
+        self.config = RunConfig(**settings).table
         self.tables = {}
         for index, frame in enumerate(frames):
             name = chr(ord("a") + index) if len(frames) <= 26 else f"s{index:02}"
@@ -128,7 +128,7 @@ class Sites:
         return agree(self.profiles, self.config, server_data)[0]
 
     def log(self, server_data=None):
-        return "\n".join(agree(self.profiles, self.config, server_data)[1])
+        return "\n".join(map(str, agree(self.profiles, self.config, server_data)[1]))
 
     def splits(self, site):
         return self.tables[site].split(self.config, self.schema())

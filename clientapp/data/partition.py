@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedtab.base.arrays import Floats
 from fedtab.errors import FedtabError, quote
+from fedtab.protocol.messages import TableConfig
 from fedtab.tables import key
 from fedtab.tables.table import Column, Indices, Table
-from fedtab.training.config import TableConfig
 
 SHARE = 0.1
 """Of the rows, for the test; then of the rest, for validation."""
@@ -73,9 +74,7 @@ def partition(table: Table, config: TableConfig) -> Partition:
     return Partition(label, split, train, validation, test, left_out)
 
 
-def carve_validation(
-    train: Indices, y: NDArray[np.float32], seed: int, keep: int
-) -> tuple[Indices, Indices]:
+def carve_validation(train: Indices, y: Floats, seed: int, keep: int) -> tuple[Indices, Indices]:
     """Take validation rows out of the training rows, of which at least `keep` remain."""
     return _carve(train, y, min(MOST_VALIDATION_ROWS, len(train) - keep), [seed, _VALIDATION])
 

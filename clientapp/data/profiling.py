@@ -5,13 +5,15 @@ import re
 import numpy as np
 
 from clientapp.data.partition import Partition
+from fedtab.base.arrays import Doubles
 from fedtab.data.encoding import date_part
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
 from fedtab.data.statistics import describe
+from fedtab.protocol.messages import TableConfig
 from fedtab.protocol.policy import Policy
 from fedtab.tables import MOST_CLASSES, key, tidy
-from fedtab.tables.table import Categories, Column, Floats, Indices, Table
-from fedtab.training.config import TableConfig
+from fedtab.tables.table import Categories, Column, Indices, Table
+from fedtab.tasks import wants_quantity
 
 DATE_PARTS = ("days", "month", "weekday", "hour")
 LONGEST_NAME = 200
@@ -21,12 +23,12 @@ _LEAK_SAMPLE = 5_000
 
 
 def profile_table(table: Table, rows: Partition, config: TableConfig, policy: Policy) -> Profile:
-    least = max(1, policy.min_count)
+    least = policy.min_count
     ignored = {key(name) for name in config.ignore_columns}
     categorical = {key(name) for name in config.categorical_columns}
     special = {column.name for column in (rows.label, rows.split) if column}
     features = [c for c in table.columns if c.name not in special and c.repeats not in special]
-    label = _describe_column(rows.label, table, rows.train, least, config.task != "regression")
+    label = _describe_column(rows.label, table, rows.train, least, not wants_quantity(config.task))
     leak = _LeakTest(rows, label, config)
     columns = tuple(
         _describe_column(column, table, rows.train, least, key(column.name) in categorical, leak)
@@ -125,14 +127,14 @@ class _LeakTest:
     def __init__(self, rows: Partition, label: ColumnProfile, config: TableConfig) -> None:
         self._sample = np.random.default_rng(0).permutation(rows.train)[:_LEAK_SAMPLE]
         self._ordered = label.kind == "number" and (
-            config.task == "regression" or label.distinct > 20
+            wants_quantity(config.task) or label.distinct > 20
         )
         labels = rows.label.numbers() if self._ordered else rows.label.categories().codes
         values, self._ranks = np.unique(labels[self._sample], return_inverse=True)
         self._unavoidable = len(values) - 1
         self._chance = self._differences(self._ranks)
 
-    def reveals(self, values: Floats) -> bool:
+    def reveals(self, values: Doubles) -> bool:
         order = np.argsort(values[self._sample], kind="stable")
         share = 0.01 if self._ordered else 0.04
         return self._chance >= 15 and self._differences(self._ranks[order]) <= share * self._chance

@@ -7,14 +7,16 @@ import numpy as np
 
 from clientapp.data.partition import Partition, carve_validation, partition
 from clientapp.data.profiling import profile_table
-from fedtab.data.encoding import Rows, inputs, targets
+from fedtab.data.encoding import inputs
+from fedtab.data.inputs import Rows
 from fedtab.data.profile import Profile
 from fedtab.data.schema import Schema
 from fedtab.errors import FedtabError
+from fedtab.protocol.messages import TableConfig
 from fedtab.protocol.policy import Policy
 from fedtab.tables.reading import read
 from fedtab.tables.table import Indices, Table, release_memory
-from fedtab.training.config import TableConfig
+from fedtab.tasks.labelled import targets
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,7 @@ class SiteTable:
         )
 
     def _require_enough(self, rows: int, what: str) -> None:
-        least = max(1, self._policy.min_rows)
-        if rows < least:
+        if rows < (least := self._policy.min_rows):
             raise FedtabError(
                 f"the table has {'too few' if rows else 'no'} {what}: this site's min-rows is "
                 f"{least}. Add rows, or run without this site."

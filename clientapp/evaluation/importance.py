@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedtab.data.encoding import Rows
+from fedtab.base.arrays import Array
+from fedtab.data.inputs import Rows
 from fedtab.data.schema import Schema
-from fedtab.scoring.ranking import Array
-from fedtab.scoring.scores import row_losses
+from fedtab.tasks.task import Task
 
 _MOST_COLUMNS = 200
 _FEWEST_ROWS, _MOST_ROWS = 50, 2000
@@ -20,7 +20,7 @@ _CELLS_AT_ONCE, _MOST_CELLS = 4_000_000, 2**25
 def importance(
     predict: Callable[[Array], Array],
     weight_count: int,
-    schema: Schema,
+    task: Task,
     rows: Rows,
     predicted: Array,
     rng: np.random.Generator,
@@ -30,13 +30,14 @@ def importance(
     The work is bounded whatever the table's size: a long one is sampled, and in a wide one only
     the columns that follow the predictions most closely are measured.
     """
+    schema = task.schema
     columns = list(schema.groups)
     budget = int(min(_MOST_PREDICTIONS, _MOST_PRODUCTS / weight_count))
     wanted = np.clip(budget // min(len(columns), _MOST_COLUMNS), _FEWEST_ROWS, _MOST_ROWS)
     if len(columns) > _MOST_COLUMNS:
         some = rng.permutation(len(rows.y))[: min(_MOST_ROWS, _MOST_CELLS // schema.width)]
         columns = _likeliest(schema, np.asarray(rows.x[some]), predicted[some])
-    chosen, weights = _sample(rows.y, schema.task == "binary", int(wanted), rng)
+    chosen, weights = _sample(rows.y, task.has_positive_class, int(wanted), rng)
     shuffles = int(np.clip(_CHEAP_PREDICTIONS // (len(chosen) * len(columns)), 1, _MOST_SHUFFLES))
     # A row's donor is a few places on in a random order, so no row is given its own value back.
     steps = 1 + np.arange(min(shuffles, max(1, len(chosen) - 1)))
@@ -44,7 +45,7 @@ def importance(
     givers = np.concatenate([order[(np.argsort(order)[chosen] + s) % len(order)] for s in steps])
     chosen, weights = np.tile(chosen, len(steps)), np.tile(weights, len(steps))
     x, donors, y = np.asarray(rows.x[chosen]), np.asarray(rows.x[givers]), rows.y[chosen]
-    before = row_losses(y, predicted[chosen])
+    before = task.row_losses(y, predicted[chosen])
 
     rises: dict[str, float] = {}
     at_once = max(1, _CELLS_AT_ONCE // (len(x) * max(x.shape[1], predicted.shape[1])))
@@ -54,7 +55,7 @@ def importance(
         for copy, column in zip(copies, batch, strict=True):
             encoded = list(schema.groups[column])
             copy[:, encoded] = donors[:, encoded]
-        after = row_losses(np.tile(y, len(batch)), predict(copies.reshape(-1, x.shape[1])))
+        after = task.row_losses(np.tile(y, len(batch)), predict(copies.reshape(-1, x.shape[1])))
         rise = np.average(after.reshape(len(batch), -1) - before, axis=1, weights=weights)
         rises.update(zip(batch, rise.tolist(), strict=True))
     return rises

@@ -5,13 +5,17 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from deploy.cli.options import Config, Json, overrides
+from fedtab.base.settings import Value
 from fedtab.errors import FedtabError, UsageError, quote
-from fedtab.training.config import RunConfig, parse_config
+
+if TYPE_CHECKING:
+    from fedtab.prediction import Model
+    from fedtab.tables.table import Table
 
 Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 File = Annotated[Path, typer.Argument(help="A CSV, Parquet or Excel file.", show_default=False)]
@@ -32,7 +36,7 @@ def check(
 
     values = overrides(config)
     if data is not None and on is None:
-        findings = _check_here(data, parse_config(values))
+        findings = _check_here(data, values)
     elif on is not None and data is None:
         from deploy.runs.submit import check_on
 
@@ -63,6 +67,7 @@ def split(
 
     from deploy.runs.splitting import assign_sites, write_sites
     from fedtab.tables.reading import read
+    from fedtab.training.config import parse_config
 
     settings = parse_config(overrides(config)).table
     with _about(file):
@@ -79,31 +84,24 @@ def split(
 def predict(run: Run, file: File) -> None:
     """Print a prediction for each row, as CSV."""
     from deploy.cli.predictions import print_predictions
-    from fedtab.data.encoding import check_columns, inputs, read_rows
-    from fedtab.prediction import load
+    from fedtab.data.encoding import inputs
 
-    model = load(run)
-    with _about(file):
-        table = read_rows(file, model.schema)
-        _say("warning", [*table.all_warnings(), *check_columns(table, model.schema)])
+    model, table = _model_and_rows(run, file)
     print_predictions(model, model.outputs(inputs(table, model.schema)))
 
 
 def evaluate(run: Run, file: File, as_json: Json = False) -> None:
     """Score a run's model on rows that have labels."""
-    from fedtab.data.encoding import check_columns, labelled, read_rows
-    from fedtab.prediction import load
-    from fedtab.scoring.scores import metrics, score
+    from fedtab.tasks.labelled import labelled
+    from fedtab.tasks.task import Scoring
 
-    model = load(run)
+    model, table = _model_and_rows(run, file)
     with _about(file):
-        table = read_rows(file, model.schema)
-        _say("warning", [*table.all_warnings(), *check_columns(table, model.schema)])
         rows = labelled(table, model.schema)
     if rows.left_out:
         _say("warning", [f"rows left out for a missing or unknown label: {rows.left_out:,}."])
-    scores = score(model.schema, rows.y, model.outputs(rows.x), None, model.threshold, final=True)
-    figures = metrics(scores) if scores else {}
+    scores = model.task.score(rows.y, model.outputs(rows.x), Scoring(model.threshold))
+    figures = model.task.metrics(scores) if scores else {}
     if as_json:
         counts = {"rows": len(rows), "left_out": rows.left_out}
         print(json.dumps({"format_version": 1, **counts, **figures}, indent=2))
@@ -113,15 +111,28 @@ def evaluate(run: Run, file: File, as_json: Json = False) -> None:
             print(f"{name:<10}{value:.4g}" if abs(value) < 1000 else f"{name:<10}{value:,.0f}")
 
 
-def _check_here(data: Path, config: RunConfig) -> dict[str, Any]:
+def _model_and_rows(run: Path, file: Path) -> "tuple[Model, Table]":
+    from fedtab.data.encoding import check_columns, read_rows
+    from fedtab.prediction import load
+
+    model = load(run)
+    with _about(file):
+        table = read_rows(file, model.schema)
+        _say("warning", [*table.all_warnings(), *check_columns(table, model.schema)])
+    return model, table
+
+
+def _check_here(data: Path, values: dict[str, Value]) -> dict[str, Any]:
     """Do what the sites and the coordinator do before round 1, one file at a time."""
     from clientapp.data.table import SiteTable
     from deploy.services.capacity import COORDINATOR_BYTES
     from fedtab.base.resources import available_memory, require_memory
     from fedtab.protocol.policy import Policy
     from fedtab.tables.layout import site_files
+    from fedtab.training.config import parse_config
     from serverapp.schema.check import check as findings
 
+    config = parse_config(values)
     # One file's name is a path, which the result must not depend on.
     files = {"table": data} if data.is_file() else site_files(data)
     profiles, errors = {}, {}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fedtab.training.config import Value
+from fedtab.base.settings import Value
 
 Config = Annotated[
     list[str] | None,

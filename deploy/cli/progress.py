@@ -1,10 +1,11 @@
-"""Shows a run's log on stderr: with a live bar on a terminal, and as plain lines elsewhere."""
+"""Shows a run's events on stderr: with a live bar on a terminal, and as plain lines elsewhere."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from serverapp.events import ROUND_LINE
+from fedtab.errors import printable
+from serverapp.events import Event, Events, RoundScored, Warned
 
 
 def tell(text: str) -> None:
@@ -12,9 +13,9 @@ def tell(text: str) -> None:
 
 
 @contextmanager
-def display() -> Iterator[Callable[[str], None]]:
+def display() -> Iterator[Events]:
     if not sys.stderr.isatty():
-        yield tell
+        yield lambda event: tell(printable(str(event)))
         return
     from rich import progress
     from rich.console import Console
@@ -29,11 +30,11 @@ def display() -> Iterator[Callable[[str], None]]:
     with progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("starting", total=None)
 
-        def show(line: str) -> None:
-            if match := ROUND_LINE.match(line):
-                done, most = int(match[1]), int(match[2])
+        def show(event: Event) -> None:
+            style = "yellow" if isinstance(event, Warned) else None
+            if isinstance(event, RoundScored):
+                style, done, most = "dim", event.number, event.most_rounds
                 bar.update(task, description=f"round {done}/{most}", completed=done, total=most + 1)
-            style = "dim" if match else "yellow" if line.startswith("warning") else None
-            console.print(line, style=style, soft_wrap=True)
+            console.print(printable(str(event)), style=style, soft_wrap=True)
 
         yield show

@@ -3,7 +3,7 @@
 import enum
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +13,7 @@ import typer
 from deploy.cli.options import Config, overrides
 from deploy.cli.progress import display, tell
 from fedtab.errors import FedtabError, UsageError
+from serverapp.events import Events, Note
 
 if TYPE_CHECKING:
     from deploy.flower.connections import Connection
@@ -62,8 +63,9 @@ def run(
             again += [*["--simulate"] * simulate, "--resume", str(destination.folder)]
             error.add_note(f"To go on from the last finished round: {shlex.join(again)}")
         raise
-    tell(f"Report: {destination.folder}/report.html")
-    tell(f"To predict: fedtab predict {shlex.quote(str(destination.folder))} FILE")
+    if folder := destination.folder:  # An older checkout's app names it only in its text.
+        tell(f"Report: {folder}/report.html")
+        tell(f"To predict: fedtab predict {shlex.quote(str(folder))} FILE")
 
 
 def demo(
@@ -111,7 +113,7 @@ def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None
 
 
 @contextmanager
-def _started(data: Path, simulate: bool, show: Callable[[str], None]) -> Iterator["Connection"]:
+def _started(data: Path, simulate: bool, show: Events) -> Iterator["Connection"]:
     """A deployment for one run. Its logs are kept if the run fails."""
     from importlib.util import find_spec
 
@@ -122,9 +124,8 @@ def _started(data: Path, simulate: bool, show: Callable[[str], None]) -> Iterato
         raise UsageError("--simulate needs Ray: pip install 'fedtab[simulation]'.")
     with tempfile.TemporaryDirectory(prefix="fedtab-", ignore_cleanup_errors=True) as scratch:
         lab = Lab(Path(scratch))
-        show(
-            "Starting a simulation" if simulate else "Starting a SuperLink and the sites, with TLS"
-        )
+        what = "a simulation" if simulate else "a SuperLink and the sites, with TLS"
+        show(Note(f"Starting {what}"))
         connection = local.start(lab, local.launch_for(data, simulation=simulate), temporary=True)
         try:
             yield connection

@@ -33,15 +33,15 @@ def app_to_submit(model: str) -> dict[str, bytes]:
     """
     here = Path.cwd()
     files = _read_app(here / PROJECT_FILE, here) if _is_checkout(here) else installed_app()
+    project = tomllib.loads(files[PROJECT_FILE].decode())
+    project["tool"].setdefault("fedtab", {})["event-records"] = True  # See serverapp.events.
     path = model.partition(":")[0].replace(".", "/")
-    if ":" not in model or f"{path}.py" in files or f"{path}/__init__.py" in files:
-        return files
-    if not (here / f"{path}.py").is_file():
-        raise UsageError(f"model names {path}.py, which is neither in the app nor in this folder.")
-    project = tomlkit.parse(files[PROJECT_FILE]).unwrap()
-    project["tool"]["flwr"]["app"]["fab-include"].append(f"/{path}.py")
-    own = {f"{path}.py": (here / f"{path}.py").read_bytes()}
-    return files | own | {PROJECT_FILE: tomlkit.dumps(project).encode()}
+    if ":" in model and not files.keys() & {f"{path}.py", f"{path}/__init__.py"}:
+        if not (own := here / f"{path}.py").is_file():
+            raise UsageError(f"model names {path}.py, which is not in the app or in this folder.")
+        project["tool"]["flwr"]["app"]["fab-include"].append(f"/{path}.py")
+        files[f"{path}.py"] = own.read_bytes()
+    return files | {PROJECT_FILE: tomlkit.dumps(project).encode()}
 
 
 def read_fab(fab: bytes) -> dict[str, bytes]:

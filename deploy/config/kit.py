@@ -9,14 +9,8 @@ import tomlkit
 from deploy.config.address import parse_address
 from deploy.config.proxy import Proxy, proxy_for
 from deploy.config.toml_files import read_settings, store, write_settings
-from fedtab.errors import UsageError
+from fedtab.base.settings import setting
 from fedtab.protocol.policy import Policy
-
-POLICY_HELP = """\
-This site's rules. The coordinator can't change them. An edit holds from the next message on.
-code: "approved" runs only app code whose digest is listed in `approved`; "any" runs all code.
-min-count: a category, a label or a statistic leaves only if at least this many rows share it.
-min-rows: with fewer training rows than this, the site takes no part."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +23,21 @@ class SiteSettings:
 
 
 @dataclass(frozen=True)
-class SitePolicy:
-    code: Literal["approved", "any"] = "approved"
-    min_count: int = Policy.min_count
-    min_rows: int = Policy.min_rows
-    approved: tuple[str, ...] = ()
+class SitePolicy(Policy):
+    """With the rules that the SuperNode applies itself, before any app code runs."""
+
+    code: Literal["approved", "any"] = setting(
+        "approved",
+        '"approved" or "any"',
+        description='"approved" runs only app code whose digest is listed in `approved`; '
+        '"any" runs all code.',
+    )
+    approved: tuple[str, ...] = setting((), "a list of digests")
+
+
+POLICY_HELP = (
+    "This site's rules. The coordinator can't change them. An edit holds from the next message on."
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Kit:
     def create(self, settings: SiteSettings, policy: SitePolicy, ca: bytes, key: bytes) -> None:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         write_settings(self.folder / "site.toml", settings)
-        self.set_policy(policy)
+        write_settings(self.folder / "policy.toml", policy, POLICY_HELP)
         store(self.ca_certificate, ca)
         store(self.key, key, 0o600)
 
@@ -71,13 +75,7 @@ class Kit:
         return read_settings(self.folder / "site.toml", SiteSettings)
 
     def policy(self) -> SitePolicy:
-        policy = read_settings(self.folder / "policy.toml", SitePolicy)
-        if min(policy.min_count, policy.min_rows) < 1:
-            raise UsageError("min-count and min-rows in policy.toml must be at least 1.")
-        return policy
-
-    def set_policy(self, policy: SitePolicy) -> None:
-        write_settings(self.folder / "policy.toml", policy, POLICY_HELP)
+        return read_settings(self.folder / "policy.toml", SitePolicy)
 
     def approve(self, digest: str) -> bool:
         """Add a digest to the policy, and keep the operator's comments. False if it was there."""

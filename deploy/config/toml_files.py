@@ -7,8 +7,9 @@ from typing import TypeVar
 
 import tomlkit
 
-from fedtab.base import codec, files
-from fedtab.errors import FedtabError, UsageError
+from fedtab.base import files
+from fedtab.base.settings import keys, parse, written
+from fedtab.errors import UsageError
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
@@ -28,10 +29,11 @@ def write_settings(path: Path, settings: object, comment: str = "", mode: int = 
 
 
 def settings_text(settings: object, comment: str = "") -> str:
-    """A flat dataclass as TOML, with dashes in its keys."""
-    values = {key.replace("_", "-"): value for key, value in codec.to_plain(settings).items()}
-    header = "".join(f"# {line}\n" for line in comment.splitlines())
-    return header + tomlkit.dumps({"format-version": FORMAT_VERSION} | values)
+    """A flat dataclass as TOML, under the comment and what its fields say of themselves."""
+    described = {key: one.metadata.get("description") for key, one in keys(settings).items()}
+    lines = [*comment.splitlines(), *(f"{key}: {text}" for key, text in described.items() if text)]
+    header = "".join(f"# {line}\n" for line in lines)
+    return header + tomlkit.dumps({"format-version": FORMAT_VERSION} | written(settings))
 
 
 def read_settings(path: Path, kind: type[T]) -> T:
@@ -39,12 +41,8 @@ def read_settings(path: Path, kind: type[T]) -> T:
     try:
         values = tomllib.loads(path.read_text("utf-8-sig"))
         if values.pop("format-version", FORMAT_VERSION) != FORMAT_VERSION:
-            raise FedtabError("it was written by a newer fedtab. Upgrade fedtab")
-        plain = {key.replace("-", "_"): value for key, value in values.items()}
-        settings = codec.from_plain(kind, plain)
-        if unknown := [key for key in values if key.replace("-", "_") not in vars(settings)]:
-            raise FedtabError(f"it has the unknown key {unknown[0]}")
-    except (OSError, ValueError, FedtabError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
-        raise UsageError(f"can't read {path.name}: {reason}.") from error
-    return settings
+            raise UsageError("it was written by a newer fedtab. Upgrade fedtab.")
+        return parse(kind, {key.replace("_", "-"): value for key, value in values.items()}, "it")
+    except (OSError, ValueError, UsageError) as error:
+        reason = f"{error.strerror}." if isinstance(error, OSError) else error
+        raise UsageError(f"can't read {path.name}: {reason}") from error

@@ -23,8 +23,8 @@ from deploy.config.address import Address
 from deploy.config.proxy import proxy_for
 from deploy.flower.connections import Connection
 from deploy.flower.routing import connect_through
+from fedtab.base.settings import Value
 from fedtab.errors import FedtabError, UsageError, quote
-from fedtab.training.config import Value
 
 _SILENT_SECONDS = 5
 _Piece = routes.StreamLogsResponse | Exception | None

@@ -15,9 +15,11 @@ from flwr.app import Context, Error, Message
 from deploy.config import bundle
 from deploy.config.kit import Kit, SitePolicy
 from deploy.flower.worker import Worker, WorkerLost
+from fedtab.base.settings import Value, keys
 from fedtab.errors import FedtabError
 from fedtab.protocol.bundle import PROJECT_FILE, code_digest, components
-from fedtab.protocol.transport import ErrorCode
+from fedtab.protocol.messages import ErrorCode
+from fedtab.protocol.policy import Policy
 
 
 class Dispatcher:
@@ -74,12 +76,11 @@ class Dispatcher:
             f"code in the kit's state/refused folder, then run `fedtab site approve KIT {digest}`."
         )
 
-    def _node_config(self, policy: SitePolicy) -> dict[str, bool | float | int | str]:
+    def _node_config(self, policy: SitePolicy) -> dict[str, Value]:
         return {
             "name": self._name,
             "data": str(self._data),
-            "min-count": policy.min_count,
-            "min-rows": policy.min_rows,
+            **{key: getattr(policy, one.name) for key, one in keys(Policy).items()},
             # On a one-machine deployment the coordinator's copy is enough.
             "models": "" if self._kit.settings().shares_host else str(self._kit.models),
         }

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import sys
 import threading
 from contextlib import redirect_stdout
 from importlib import import_module
@@ -15,6 +16,7 @@ from flwr.supercore.retry import http_retry
 
 from deploy.config.proxy import Proxy
 from deploy.flower.routing import connect_through
+from serverapp.events import as_text
 
 _RUNNER = import_module("flwr.superlink.runtime.run_serverapp")  # A function hides this name.
 REPORTED = 200
@@ -40,6 +42,8 @@ def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
     logging.getLogger("flwr").setLevel(logging.ERROR)
     vars(module)["install_from_fab"] = _install_quietly
     lines: Queue[str | None] = Queue()
+    write = sys.stdout.write  # The coordinator's own log gets the text of each event's record.
+    vars(sys.stdout)["write"] = lambda piece: write(as_text(piece))
     logger.mirror_output_to_queue(lines)
     start = module.run_simulation_process if simulate else module.run_serverapp
     try:

@@ -17,7 +17,8 @@ from flwr.proto.message_pb2 import Context as ContextProto
 from flwr.proto.message_pb2 import Message as MessageProto
 
 from deploy.flower import forks
-from fedtab.protocol.transport import TTL_MARGIN, ErrorCode
+from fedtab.protocol.messages import ErrorCode
+from fedtab.protocol.transport import TTL_MARGIN
 
 _CHECK_EVERY = 0.5
 

@@ -2,22 +2,21 @@
 
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deploy.flower.connections import Connection
+from fedtab.base.settings import Value
 from fedtab.errors import FedtabError
-from fedtab.training.config import Value
-from serverapp import events as log
+from serverapp.events import Began, Event, Events, Warned
 from serverapp.storage.lock import require_unused
 
 if TYPE_CHECKING:
     from serverapp.record import Record
 
-Show = Callable[[str], None]
 _STOPPED = "the run was stopped before its end."
 
 
@@ -51,32 +50,31 @@ class Destination:
 
     @contextmanager
     def through(
-        self, connection: Connection, show: Show
-    ) -> Iterator[tuple[dict[str, Value], Show]]:
-        """Yield the run config that sends the files here, and a `show` that notes the folder."""
+        self, connection: Connection, emit: Events
+    ) -> Iterator[tuple[dict[str, Value], Events]]:
+        """Yield the run config that sends the files here, and a subscriber for the run."""
         if self.resumed and self.folder and self.folder.resolve() != self.resumed.resolve():
             shutil.copytree(self.resumed, self.folder, dirs_exist_ok=True)
         stand_in = self._stand_in(connection)
         began = False
 
-        def show_and_note(line: str) -> None:
+        def note_folder(event: Event) -> None:
             nonlocal began
-            if line.startswith(log.FOLDER):
-                began = True
-                self.folder = self.folder or _shortest(Path(line.removeprefix(log.FOLDER)))
-                line = f"{log.FOLDER}{self.folder}"
-            show(line)
+            if isinstance(event, Began):
+                began, self.folder = True, self.folder or _shortest(Path(event.folder))
+                event = Began(str(self.folder))
+            emit(event)
 
         target = stand_in or self.folder
         key = "resume" if self.resumed else "out"
         try:
-            yield {key: str(target.absolute())} if target else {}, show_and_note
+            yield {key: str(target.absolute())} if target else {}, note_folder
         except (FedtabError, KeyboardInterrupt) as error:
             written, reason = stand_in or self.folder, str(error) or _STOPPED
             record = _close(written, reason) if began and written else None
             if not (isinstance(error, FedtabError) and self._is_newly_completed(record)):
                 raise
-            show(f"warning: {error} The run had reached its end, and its results are whole.")
+            emit(Warned(f"{error} The run had reached its end, and its results are whole."))
         finally:
             if stand_in and self.folder and stand_in.exists():
                 shutil.copytree(stand_in, self.folder, dirs_exist_ok=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.protocol.messages import TableConfig
 from fedtab.tables.frames import to_frame
 from fedtab.tables.table import Column, Indices, Table
-from fedtab.training.config import TableConfig
 
 LEAST_ROWS = 20
 """Per site, which leaves enough to train on under the default policy."""

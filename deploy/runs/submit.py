@@ -1,10 +1,8 @@
 """Submits the app to a SuperLink and follows the run to its true end."""
 
-import json
 import shlex
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import partial
 from itertools import count
 from typing import Any
@@ -12,9 +10,10 @@ from typing import Any
 from deploy.config import bundle
 from deploy.flower.connections import Connection, read_connection
 from deploy.flower.control import Control, Outcome, Unreachable, build_fab
-from fedtab.errors import FedtabError
-from fedtab.training.config import Value
-from serverapp import events as log
+from fedtab.base.processes import wait_for
+from fedtab.base.settings import Value
+from fedtab.errors import FedtabError, printable
+from serverapp.events import Checked, Event, Events, Failed, Warned, read_record
 
 _PICK_UP_SECONDS = 180
 _STALL_SECONDS = 300
@@ -28,25 +27,22 @@ def submit(
     connection: Connection,
     fab: bytes,
     overrides: Mapping[str, Value],
-    show: Callable[[str], None],
+    emit: Events,
     simulated: tuple[int, int] | None = None,
 ) -> None:
     """Return if the run completes, else raise its reason. Ctrl-C stops the run too."""
     control = Control(connection)
     run_id = control.submit(fab, overrides, simulated)
-    ask = partial(_outcome, control, run_id, show)
+    ask = partial(_outcome, control, run_id, emit)
     try:
-        deadline = time.monotonic() + _PICK_UP_SECONDS
-        while ask().pending:
-            if time.monotonic() > deadline:
-                raise FedtabError(f"nothing took up the run in {_PICK_UP_SECONDS} s. See its log.")
-            time.sleep(0.05)
-        error_lines: list[str] = []
-        for line in control.lines(run_id, ask):
-            if error_lines or line.startswith(log.ERROR):
-                error_lines.append(line)
-            else:
-                show(line)
+        if not wait_for(lambda: not ask().pending, _PICK_UP_SECONDS, 0.05):
+            raise FedtabError(f"nothing took up the run in {_PICK_UP_SECONDS} s. See its log.")
+        reason = ""
+        for event in map(read_record, control.lines(run_id, ask)):
+            if isinstance(event, Failed):
+                reason = printable(event.text)
+            elif not reason:
+                emit(event)
         outcome = ask()
     except BaseException as error:
         try:
@@ -57,11 +53,10 @@ def submit(
                 error.add_note(f"The run may still be going. When the SuperLink answers: {stop}")
         raise
     if not outcome.completed:
-        told = "\n".join(error_lines).removeprefix(log.ERROR).rstrip()
-        raise FedtabError(told or f"{outcome.details.rstrip('.')}.")
+        raise FedtabError(reason or f"{outcome.details.rstrip('.')}.")
 
 
-def _outcome(control: Control, run_id: int, show: Callable[[str], None]) -> Outcome:
+def _outcome(control: Control, run_id: int, emit: Events) -> Outcome:
     """Wait out a SuperLink that stalls, since its run goes on afterwards."""
     deadline = time.monotonic() + _STALL_SECONDS
     for attempt in count():
@@ -75,16 +70,16 @@ def _outcome(control: Control, run_id: int, show: Callable[[str], None]) -> Outc
             if time.monotonic() > deadline:
                 raise FedtabError(f"the SuperLink gave no answer for {_STALL_SECONDS} s.") from None
             if not attempt:
-                show(f"warning: the SuperLink doesn't answer. Waiting up to {_STALL_SECONDS} s")
+                emit(Warned(f"the SuperLink doesn't answer. Waiting up to {_STALL_SECONDS} s"))
             time.sleep(0.5)
     raise FedtabError("the SuperLink went away in mid-run, and the run with it.")
 
 
 def check_on(connection: str, overrides: Mapping[str, Value]) -> dict[str, Any]:
     """The findings of `fedtab check` for the sites of a running deployment."""
-    lines: list[str] = []
-    submit(read_connection(connection), build(), {**overrides, "check-only": True}, lines.append)
-    with suppress(StopIteration):
-        found = next(line for line in lines if line.startswith(log.FINDINGS))
-        return dict(json.loads(found.removeprefix(log.FINDINGS)))
+    events: list[Event] = []
+    submit(read_connection(connection), build(), {**overrides, "check-only": True}, events.append)
+    for event in events:
+        if isinstance(event, Checked):
+            return event.findings
     raise FedtabError("the check ended without findings. See `fedtab logs`.")

@@ -19,8 +19,10 @@ from deploy.site import lifecycle
 from deploy.site.reachability import SECONDS, SET_CLOCK, explain
 from fedtab import __version__
 from fedtab.base.resources import MB, available_memory
+from fedtab.base.settings import keys, written
 from fedtab.errors import FedtabError, UsageError, quote
 from fedtab.protocol.bundle import code_digest
+from fedtab.protocol.policy import Policy
 
 _MOST_AHEAD, _MOST_BEHIND = 5, 305  # What Flower allows a site's clock, in seconds.
 
@@ -179,7 +181,9 @@ def _check_key(kit: Kit, address: Address, proxy: Proxy) -> Finding:
 
 def _check_policy(kit: Kit) -> Finding:
     policy = kit.policy()
-    detail = f'code = "{policy.code}", min-count = {policy.min_count}, min-rows = {policy.min_rows}'
+    detail = ", ".join(
+        [f'code = "{policy.code}"', *(f"{k} = {written(policy)[k]}" for k in keys(Policy))]
+    )
     if policy.code == "any":
         fix = 'Set code = "approved" in policy.toml, unless the coordinator may read your table.'
         return Finding("policy", "warning", detail, "runs any code", fix)

@@ -6,6 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedtab.base.arrays import Array, Doubles, Floats
+
+FARTHEST = 1e6
+"""Standardised numbers are clipped here, so that no cell can overflow the network."""
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -14,7 +19,7 @@ class Inputs:
     With 100 categories in each column, the whole array would be 100 times as large.
     """
 
-    numbers: NDArray[np.float32]
+    numbers: Floats
     """[rows, numeric width]: the start of each row. All else is 0 or 1."""
     ones: NDArray[np.int32]
     """[rows, columns with 0/1 inputs]: the place of each column's 1, or -1 if it has none."""
@@ -27,10 +32,10 @@ class Inputs:
     def shape(self) -> tuple[int, int]:
         return len(self), self.width
 
-    def __getitem__(self, rows: slice | NDArray[Any]) -> "Inputs":
+    def __getitem__(self, rows: slice | Array) -> "Inputs":
         return Inputs(self.numbers[rows], self.ones[rows], self.width)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[np.float32]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         if self.numbers.shape[1] == self.width and not copy:
             return self.numbers
         x = np.zeros(self.shape, np.float32)
@@ -40,4 +45,24 @@ class Inputs:
         return x
 
 
-Matrix = Inputs | NDArray[np.float32]
+Matrix = Inputs | Floats
+
+
+@dataclass(frozen=True)
+class Rows:
+    x: Matrix
+    """Shape [n, width]."""
+    y: Floats
+    """Shape [n]: the class index, or the standardised target."""
+    left_out: int = 0
+    """Further rows, which have no label or one that the schema doesn't know."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+
+def standardised(values: Doubles, mean: float, std: float) -> Doubles:
+    with np.errstate(over="ignore"):
+        scaled: Doubles = ((values - mean) / std).clip(-FARTHEST, FARTHEST)
+    scaled[np.isinf(values)] = np.nan
+    return scaled

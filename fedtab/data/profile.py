@@ -2,42 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-Kind = Literal["number", "date", "text", "empty"]
-
-
-@dataclass(frozen=True)
-class Cells:
-    """How many of a column's cells hold what. Missing cells are in none of the counts."""
-
-    numbers: int = 0
-    dates: int = 0
-    words: int = 0
-    """Cells that are neither numbers nor dates."""
-    infinite: int = 0
-    first_odd_line: int = 0
-    """Where the first cell is that isn't of the column's commonest parsed kind; 0 for nowhere."""
-
-    @property
-    def filled(self) -> int:
-        return self.numbers + self.dates + self.words
-
-    @property
-    def odd(self) -> int:
-        return self.filled - max(self.numbers, self.dates)
-
-    @property
-    def kind(self) -> Kind:
-        """One odd cell, or up to 5%, doesn't make a column of numbers or dates text."""
-        if not self.filled:
-            return "empty"
-        if self.odd > max(1, self.filled // 20) or 2 * self.odd >= self.filled:
-            return "text"
-        return "number" if self.numbers > self.dates else "date"
+from fedtab.base.arrays import Blob, Doubles
+from fedtab.tables.cells import Cells, Kind
 
 
 @dataclass(frozen=True)
@@ -46,22 +15,22 @@ class Numbers:
 
     count: int
     mean: float
-    squares: float
-    """The sum of squared deviations from the mean."""
+    sum_of_squares: float = field(metadata={"alias": "squares"})
+    """Of the deviations from the mean."""
     remainder: float = 0.0
     """What rounding took from `mean`. It matters where the offset dwarfs the spread."""
     zeros: int = 0
     """0 if there are fewer than `min-count`."""
-    sketch: bytes = b""
+    sketch: Blob = b""
     """Sorted float64 points, each a round number that stands for at least `min-count` rows."""
     rows_per_point: float = 0.0
 
     @property
     def std(self) -> float:
-        return math.sqrt(self.squares / self.count)
+        return math.sqrt(self.sum_of_squares / self.count)
 
     @property
-    def points(self) -> NDArray[np.float64]:
+    def points(self) -> Doubles:
         return np.frombuffer(self.sketch, "<f8")
 
 

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedtab.base import codec, files
+from fedtab.base.arrays import Doubles
 from fedtab.errors import FedtabError, quote
 
 FORMAT_VERSION = 1
-Task = Literal["binary", "multiclass", "regression"]
 
 
 @dataclass(frozen=True)
@@ -36,11 +35,12 @@ class Feature:
 class Schema:
     """An encoded row holds the features' standardised numbers, then their 0/1 inputs."""
 
-    task: Task
+    task: str
+    """A key of `fedtab.tasks.TASKS`."""
     label: str
     features: tuple[Feature, ...]
-    global_mean: NDArray[np.float64]
-    global_std: NDArray[np.float64]
+    global_mean: Doubles
+    global_std: Doubles
     """Never 0: a constant column has scale 1."""
     classes: tuple[str, ...] = ()
     """As the sites spell them. Of two, the second is the positive one."""
@@ -51,7 +51,7 @@ class Schema:
     target_mean: float = 0.0
     target_std: float = 1.0
     left_out: dict[str, str] = field(default_factory=dict)
-    edges: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    edges: Doubles = field(default_factory=lambda: np.zeros(0))
     """All `quantiles` end to end, since one array is quicker to send than many."""
     edge_counts: tuple[int, ...] = ()
     format_version: int = FORMAT_VERSION
@@ -77,7 +77,7 @@ class Schema:
         }
 
     @cached_property
-    def quantiles(self) -> tuple[NDArray[np.float64], ...]:
+    def quantiles(self) -> tuple[Doubles, ...]:
         """For each standardised number, 0 to 64 edges, which increase even as float32."""
         counts = self.edge_counts or (0,) * self.numeric_width
         return tuple(np.split(self.edges, np.cumsum(counts, dtype=int))[:-1])

@@ -4,16 +4,15 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fedtab.base.arrays import Doubles
 from fedtab.data.profile import Numbers
 
 MOST_EDGES = 64
 _MOST_POINTS = 256
-_Floats = NDArray[np.float64]
 
 
-def describe(ordered: _Floats, least: int) -> Numbers | None:
+def describe(ordered: Doubles, least: int) -> Numbers | None:
     """Summarise sorted, finite numbers, unless there are fewer than `least`."""
     count = len(ordered)
     if count < least:
@@ -31,7 +30,7 @@ def describe(ordered: _Floats, least: int) -> Numbers | None:
     )
 
 
-def _sketch(ordered: _Floats, least: int) -> tuple[_Floats, float]:
+def _sketch(ordered: Doubles, least: int) -> tuple[Doubles, float]:
     """Stand in for the distribution with a few points, none of which gives a cell away.
 
     Each point stands for `least` neighbouring rows, and is rounded as coarsely as they are
@@ -58,11 +57,11 @@ def pool(parts: Sequence[Numbers]) -> Numbers:
     offsets = [(part.count, part.mean - origin + part.remainder) for part in parts]
     shift = math.fsum(rows * offset for rows, offset in offsets) / count
     between = math.fsum(rows * (offset - shift) ** 2 for rows, offset in offsets)
-    squares = math.fsum(part.squares for part in parts) + between
+    squares = math.fsum(part.sum_of_squares for part in parts) + between
     return Numbers(count, origin + shift, squares, zeros=sum(part.zeros for part in parts))
 
 
-def edges(parts: Sequence[Numbers], mean: float, std: float) -> _Floats:
+def edges(parts: Sequence[Numbers], mean: float, std: float) -> Doubles:
     """Merge the sites' sketches into quantiles, standardised and distinct as float32."""
     points = (np.concatenate([part.points for part in parts]) - mean) / std
     rows = np.concatenate([np.full(len(part.points), part.rows_per_point) for part in parts])

@@ -11,7 +11,7 @@ from fedtab.networks.custom import build_custom
 def build(blueprint: Blueprint) -> keras.Model:
     if blueprint.model == "auto":
         return build_auto(blueprint)
-    if blueprint.model not in ("mlp", "linear"):
+    if blueprint.is_custom:
         return build_custom(blueprint.model, blueprint.width, blueprint.outputs)
     hidden = rows = keras.Input((blueprint.width,), name="rows")
     if blueprint.model == "linear":

@@ -35,9 +35,8 @@ def build_auto(blueprint: Blueprint) -> keras.Model:
         numbers = rows[:, :count]
         smooth = tamed = numbers * ops.rsqrt(1 + ops.square(numbers / _TAME_LIMIT))
         # A probability levels off for extreme values, but a quantity may well follow them.
-        straight = (
-            tamed if outputs > 1 else ops.clip(numbers, -_REGRESSION_LIMIT, _REGRESSION_LIMIT)
-        )
+        limits = -_REGRESSION_LIMIT, _REGRESSION_LIMIT
+        straight = tamed if blueprint.task.has_classes else ops.clip(numbers, *limits)
         linear_inputs = [straight, *flags]
         if any(blueprint.edges):
             pieces, ranks = _pieces(numbers, blueprint.edges)

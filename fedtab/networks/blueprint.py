@@ -3,10 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fedtab.base.arrays import Doubles
 from fedtab.data.schema import Schema
 from fedtab.protocol.plan import Plan
+from fedtab.tasks import task_of
+from fedtab.tasks.classification import Multiclass
+from fedtab.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -20,11 +23,16 @@ class Blueprint:
     edges: tuple[tuple[float, ...], ...] = ()
     """For each numeric input, where its linear pieces meet. Empty if it has too few values."""
     class_counts: tuple[int, ...] = ()
+    task: type[Task] = Multiclass
+
+    @property
+    def is_custom(self) -> bool:
+        return ":" in self.model
 
     @classmethod
     def of(cls, plan: Plan, schema: Schema) -> "Blueprint":
-        outputs = 1 if schema.task == "regression" else len(schema.classes)
-        plain = cls(plan.model, schema.width, outputs, plan.hidden_layers)
+        task = task_of(schema)
+        plain = cls(plan.model, schema.width, task.outputs, plan.hidden_layers, task=type(task))
         if plan.model != "auto":
             return plain
         return replace(
@@ -36,7 +44,7 @@ class Blueprint:
         )
 
 
-def _thinned(edges: NDArray[np.float64], bins: int) -> tuple[float, ...]:
+def _thinned(edges: Doubles, bins: int) -> tuple[float, ...]:
     if len(edges) < 3 or bins < 2:
         return ()
     kept = np.linspace(0, len(edges) - 1, min(bins + 1, len(edges))).round().astype(int)

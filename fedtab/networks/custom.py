@@ -18,10 +18,9 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-import fedtab
 from fedtab.errors import FedtabError, quote
 
-_APP_ROOT = Path(fedtab.__file__).resolve().parent.parent
+_APP_ROOT = Path(__file__).resolve().parents[2]
 _OWN_PACKAGES = ("fedtab", "serverapp", "clientapp")
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from fedtab.base.arrays import Floats
 from fedtab.errors import FedtabError
 from fedtab.networks.footprint import MOST_ACTIVATIONS
-from fedtab.protocol.rounds import Floats
 
 
 class FlatModel:
@@ -108,5 +108,5 @@ def _embedding(model: keras.Model) -> Any:
     dense = [layer for layer in model.layers if isinstance(layer, keras.layers.Dense)]
     heads = [layer for layer in dense if layer.name == "hidden_head"] or dense[-1:]
     if not heads or len(heads[0].input.shape) != 2:
-        raise FedtabError('strategy "fedproto" needs a model that ends in a Dense layer.')
+        raise FedtabError("this strategy needs a model that ends in a Dense layer.")
     return heads[0].input

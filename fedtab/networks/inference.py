@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedtab.base import codec
+from fedtab.base.arrays import Floats
 from fedtab.base.processes import python
 from fedtab.errors import FedtabError
 from fedtab.networks import isolate_keras
@@ -32,7 +32,7 @@ class ModelError(FedtabError):
     """Keras can't load the model. The text is the type of its exception."""
 
 
-def apply(model: bytes, x: NDArray[np.float32]) -> NDArray[np.float32]:
+def apply(model: bytes, x: Floats) -> Floats:
     """What the content of a model.keras makes of the rows. Empty if it takes another width."""
     error, outputs = _child_of(os.getpid()).ask(model, codec.to_npy(x))
     if error:

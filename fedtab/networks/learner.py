@@ -3,7 +3,6 @@
 import math
 import os
 import random
-import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -14,6 +13,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from fedtab.base import files
+from fedtab.base.arrays import Floats
 from fedtab.data.inputs import Matrix
 from fedtab.data.schema import Schema
 from fedtab.errors import FedtabError
@@ -23,32 +24,31 @@ from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel, flatten, unflatten
 from fedtab.networks.loop import Loop
 from fedtab.protocol.plan import Plan
-from fedtab.protocol.rounds import Floats
+from fedtab.strategies import STRATEGIES
 
 
 class Learner:
     """Holds no weights of its own, so it can serve any round of any run with its blueprint."""
 
-    def __init__(self, blueprint: Blueprint, batch_size: int, strategy: str = "fedavg") -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        batch_size: int,
+        tracks_gradient: bool = False,
+        embeds: bool = False,
+    ) -> None:
         _use_one_thread()
         self._blueprint = blueprint
         footprint.require_room(footprint.of_blueprint(blueprint, batch_size))
         self._keras_model = _build_seeded(blueprint, 0)
-        self._model = FlatModel(self._keras_model, embedding=strategy == "fedproto")
+        self._model = FlatModel(self._keras_model, embeds)
         self.trainable_size = self._model.trainable_size
         self.most_rows = min(footprint.PREDICTION_ROWS, self._model.most_rows)
         """To be predicted for at one time."""
-        is_custom = ":" in blueprint.model
-        if is_custom:  # Its size is known only now, and its batches are never split.
+        if blueprint.is_custom:  # Its size is known only now, and its batches are never split.
             activations = batch_size * self._model.activations
             footprint.require_room(footprint.of_network(self.trainable_size, activations))
-        self.loop = Loop(
-            self._model,
-            blueprint.outputs,
-            batch_size,
-            may_pad=not is_custom,
-            track_gradient=strategy == "scaffold",
-        )
+        self.loop = Loop(self._model, blueprint, batch_size, tracks_gradient)
 
     def initial_weights(self, seed: int) -> Floats:
         model = _build_seeded(self._blueprint, seed) if seed else self._keras_model
@@ -66,11 +66,11 @@ class Learner:
         return np.repeat(each, [math.prod(variable.shape) for variable in variables])
 
     def predict(self, weights: Floats, x: Matrix) -> Floats:
-        """[rows, classes] probabilities, or [rows, 1] standardised values for regression."""
+        """[rows, outputs], after the task's link."""
         return self._apply(weights, x, 0, self._blueprint.outputs)
 
     def embed(self, weights: Floats, x: Matrix) -> Floats:
-        """[rows, embedding width]: what the last layer sees. For FedProto only."""
+        """[rows, embedding width]: what the last layer sees. Only if it `embeds`."""
         return self._apply(weights, x, 1, self._model.embedding_width)
 
     def save(self, weights: Floats, path: Path) -> None:
@@ -83,19 +83,15 @@ class Learner:
             x = np.random.default_rng(0).standard_normal((8, self._blueprint.width), np.float32)
             if not np.allclose(model(x), self.predict(weights, x), rtol=0.01, atol=0.001):
                 raise FedtabError("the exported model differs from the trained one: a fedtab bug.")
-        # Keras insists on its own suffix.
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-            model.save(Path(folder, "model.keras"))
-            Path(folder, "model.keras").replace(path)
+        with files.replacing(path) as partial:
+            model.save(partial)
 
     @cached_property
     def _exported(self) -> keras.Model:
-        """A copy with stock layers alone, which gives probabilities."""
+        """A copy with stock layers alone, which ends in the task's link."""
         model = _build_seeded(replace(self._blueprint, dropout=0.0, noise=0.0), 0)
-        if self._blueprint.outputs == 1:
-            return model
-        softmax = keras.layers.Softmax(name="fedtab_probabilities")
-        return keras.Model(model.inputs[0], softmax(model.outputs[0]))
+        link = self._blueprint.task.link()
+        return keras.Model(model.inputs[0], link(model.outputs[0])) if link else model
 
     def _apply(self, weights: Floats, x: Matrix, output: int, width: int) -> Floats:
         trainable = tf.constant(weights[: self.trainable_size])
@@ -110,12 +106,13 @@ class Learner:
     @cached_property
     def _forward(self) -> Any:
         """A plain graph: it takes any number of rows, and costs no compilation."""
+        link = self._blueprint.task.link()
 
         def forward(trainable: Any, buffers: list[Any], x: Any) -> tuple[Any, Any]:
             logits, hidden, _, _ = self._model(
                 self._model.cut(trainable), buffers, x, training=False
             )
-            return tf.nn.softmax(logits) if self._blueprint.outputs > 1 else logits, hidden
+            return link(logits) if link else logits, hidden
 
         return tf.function(forward, autograph=False).get_concrete_function(
             tf.TensorSpec([self.trainable_size]),
@@ -129,8 +126,9 @@ _cached_learner = lru_cache(maxsize=2)(Learner)
 
 def learner_for(plan: Plan, schema: Schema) -> Learner:
     """The last two are kept, so a warm worker compiles nothing for a run like the one before."""
-    strategy = plan.strategy if plan.strategy in ("fedproto", "scaffold") else "fedavg"
-    return _cached_learner(Blueprint.of(plan, schema), plan.batch_size, strategy)
+    strategy = STRATEGIES[plan.strategy]
+    extras = strategy.tracks_gradient, strategy.needs_embedding
+    return _cached_learner(Blueprint.of(plan, schema), plan.batch_size, *extras)
 
 
 def _build_seeded(blueprint: Blueprint, seed: int) -> keras.Model:

@@ -16,28 +16,28 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from fedtab.data.encoding import Rows
+from fedtab.base.arrays import Floats
+from fedtab.data.inputs import Rows
+from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel
-from fedtab.protocol.rounds import Floats, Prototypes
+from fedtab.protocol.rounds import Prototypes
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # As in keras.optimizers.Adam.
 _CHUNK_CELLS, _CHUNK_BATCHES = 2**19, 512
-_PROTOTYPE_PULL = 0.1
+_PROTOTYPE_LOSS_WEIGHT = 0.1
 Batch = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Descent:
-    """How to descend. Each gradient gains `pull * weights + push`.
-
-    That one form holds an L2 penalty, FedProx's proximal term and SCAFFOLD's correction.
-    """
+    """Each gradient gains `l2 * weights + proximal_mu * (weights - start) + control_variate`."""
 
     learning_rate: float
-    pull: Floats | float = 0.0
-    push: Floats | float = 0.0
-    moments: Floats | None = None
-    """A mean squared gradient for Adam to go on from..."""
+    l2: Floats | float = 0.0
+    proximal_mu: float = 0.0
+    control_variate: Floats | None = None
+    second_moment: Floats | None = None
+    """For Adam to go on from..."""
     moment_steps: int = 0
     """...and the number of steps that it stands for."""
     prototypes: Prototypes | None = None
@@ -48,9 +48,9 @@ class Fit:
     weights: Floats
     loss: float
     """The mean over the rows seen, as `model.fit` reports it."""
-    moments: Floats
+    second_moment: Floats
     gradient: Floats
-    """The mean over the steps, before pull and push. Empty unless the loop tracks it."""
+    """The mean over the steps, of the loss alone. Empty unless the loop tracks it."""
 
 
 class _State(NamedTuple):
@@ -59,7 +59,7 @@ class _State(NamedTuple):
     trainable: Any
     buffers: list[Any]
     momentum: Any
-    squares: Any
+    second_moment: Any
     gradient_sum: Any
     accumulated: Any
     """The gradient of the present batch's microbatches so far."""
@@ -75,8 +75,9 @@ class _Microbatch(NamedTuple):
 
 class _Settings(NamedTuple):
     learning_rate: Any
-    pull: Any
-    push: Any
+    decay: Any
+    offset: Any
+    """Each gradient gains `decay * weights + offset`."""
     moment_steps: Any
     prototypes: Any
     has_prototype: Any
@@ -85,19 +86,19 @@ class _Settings(NamedTuple):
 class Loop:
     """Gives what `model.fit` gives with Adam on the same batches.
 
-    Padding is only sound if rows don't affect each other, as they do in BatchNorm. Without
-    `may_pad`, a short batch goes through a plain graph of the same code, which takes any shape,
-    and no batch is split.
+    Padding is only sound if rows don't affect each other, as they do in BatchNorm. For a user's
+    model, a short batch goes through a plain graph of the same code, which takes any shape, and no
+    batch is split.
     """
 
     def __init__(
-        self, model: FlatModel, outputs: int, batch_size: int, may_pad: bool, track_gradient: bool
+        self, model: FlatModel, blueprint: Blueprint, batch_size: int, track_gradient: bool
     ) -> None:
         self._model = model
-        self._outputs = outputs
-        self._accumulates = may_pad and batch_size > model.most_rows
+        self._outputs, self._row_losses = blueprint.outputs, blueprint.task.training_losses
+        self._may_pad = not blueprint.is_custom
+        self._accumulates = self._may_pad and batch_size > model.most_rows
         self._batch_size = model.most_rows if self._accumulates else batch_size
-        self._may_pad = may_pad
         self._track_gradient = track_gradient
         self._compiled = tf.function(self._run, jit_compile=True, autograph=False)
         self._plain = tf.function(self._run, reduce_retracing=True, autograph=False)
@@ -111,7 +112,7 @@ class Loop:
         rng: np.random.Generator,
     ) -> Fit:
         """Take a step for each batch of row numbers. `rng` seeds Dropout and its like."""
-        state, settings = self._start(weights, descent, rng), self._settings(descent)
+        state, settings = self._start(weights, descent, rng), self._settings(descent, weights)
         length = max(1, min(_CHUNK_BATCHES, _CHUNK_CELLS // (self._batch_size * rows.x.shape[1])))
         seen = 0
         for chunk in self._chunks(batches, length):
@@ -130,10 +131,11 @@ class Loop:
             state = run(state, settings, tuple(map(tf.constant, data)), tf.constant(len(chunk)))
             seen += int(sizes.sum())
         steps = float(state.steps)
+        bias = 1 - _BETA_2 ** (descent.moment_steps + steps)
         return Fit(
             weights=self._model.join(state.trainable, state.buffers),
             loss=float(state.loss_sum) / seen,
-            moments=np.asarray(state.squares) / (1 - _BETA_2 ** (descent.moment_steps + steps)),
+            second_moment=np.asarray(state.second_moment) / bias,
             gradient=np.asarray(state.gradient_sum) / steps,
         )
 
@@ -158,34 +160,31 @@ class Loop:
 
     def _start(self, weights: Floats, descent: Descent, rng: np.random.Generator) -> _State:
         size = self._model.trainable_size
-        squares = zeros = tf.constant(np.zeros(size, np.float32))
+        second_moment = zeros = tf.constant(np.zeros(size, np.float32))
         unused = tf.constant(np.zeros(0, np.float32))
-        if descent.moments is not None:
-            squares = tf.constant(descent.moments * (1 - _BETA_2**descent.moment_steps))
+        if descent.second_moment is not None:
+            second_moment = tf.constant(descent.second_moment * (1 - _BETA_2**descent.moment_steps))
         return _State(
             trainable=tf.constant(weights[:size]),
             buffers=self._model.buffers(weights, rng),
             momentum=zeros,
-            squares=squares,
+            second_moment=second_moment,
             gradient_sum=zeros if self._track_gradient else unused,
             accumulated=zeros if self._accumulates else unused,
             loss_sum=tf.constant(0.0),
             steps=tf.constant(0.0),
         )
 
-    def _settings(self, descent: Descent) -> _Settings:
+    def _settings(self, descent: Descent, start: Floats) -> _Settings:
         means = np.zeros((self._outputs, self._model.embedding_width), np.float32)
         known = np.zeros(self._outputs, bool)
         if descent.prototypes and descent.prototypes.means.size:
             means, known = descent.prototypes.means, descent.prototypes.counts > 0
-        values = (
-            descent.learning_rate,
-            descent.pull,
-            descent.push,
-            descent.moment_steps,
-            means,
-            known,
-        )
+        mu = descent.proximal_mu
+        offset = 0.0 if descent.control_variate is None else descent.control_variate
+        if mu:
+            offset = offset - mu * start[: self._model.trainable_size]
+        values = descent.learning_rate, descent.l2 + mu, offset, descent.moment_steps, means, known
         return _Settings(*(tf.constant(np.asarray(value, np.float32)) for value in values))
 
     def _run_compiled(self, *arguments: Any) -> Any:
@@ -201,13 +200,13 @@ class Loop:
 
         # XLA makes slow code of cutting and joining vectors, so that is done outside the loop.
         cut = self._model.cut
-        vectors = ["trainable", "momentum", "squares"]
+        vectors = ["trainable", "momentum", "second_moment"]
         if self._track_gradient:
             vectors.append("gradient_sum")
         if self._accumulates:
             vectors.append("accumulated")
         state = state._replace(**{name: cut(getattr(state, name)) for name in vectors})
-        settings = settings._replace(pull=cut(settings.pull), push=cut(settings.push))
+        settings = settings._replace(decay=cut(settings.decay), offset=cut(settings.offset))
 
         def advance(i: Any, state: _State) -> tuple[Any, _State]:
             return i + 1, self._step(state, settings, *(tf.gather(a, i) for a in data))
@@ -228,7 +227,7 @@ class Loop:
                 classes = tf.cast(y, tf.int32)
                 gaps = tf.reduce_mean((hidden - tf.gather(settings.prototypes, classes)) ** 2, 1)
                 known = real * tf.gather(settings.has_prototype, classes)
-                objective += _PROTOTYPE_PULL * tf.reduce_sum(gaps * known) / rows
+                objective += _PROTOTYPE_LOSS_WEIGHT * tf.reduce_sum(gaps * known) / rows
         raws = tape.gradient(objective, state.trainable, unconnected_gradients="zero")
         raws = [tf.convert_to_tensor(raw) for raw in raws]
         state = state._replace(buffers=buffers, loss_sum=state.loss_sum + loss * rows)
@@ -246,31 +245,26 @@ class Loop:
         steps = state.steps + 1
         unbias = tf.sqrt(1 - _BETA_2 ** (steps + settings.moment_steps)) / (1 - _BETA_1**steps)
 
-        def adam(weights: Any, raw: Any, momentum: Any, squares: Any, pull: Any, push: Any) -> Any:
-            gradient = raw + pull * weights + push
-            momentum += (gradient - momentum) * (1 - _BETA_1)
-            squares += (tf.square(gradient) - squares) * (1 - _BETA_2)
-            change = momentum * (settings.learning_rate * unbias) / (tf.sqrt(squares) + _EPSILON)
-            return weights - change, momentum, squares
+        def adam(weights: Any, raw: Any, first: Any, second: Any, decay: Any, offset: Any) -> Any:
+            gradient = raw + decay * weights + offset
+            first += (gradient - first) * (1 - _BETA_1)
+            second += (tf.square(gradient) - second) * (1 - _BETA_2)
+            change = first * (settings.learning_rate * unbias) / (tf.sqrt(second) + _EPSILON)
+            return weights - change, first, second
 
-        parts = state.trainable, raws, state.momentum, state.squares, settings.pull, settings.push
-        trainable, momentum, squares = map(list, zip(*map(adam, *parts), strict=True))
+        parts = state.trainable, raws, state.momentum, state.second_moment
+        moved = map(adam, *parts, settings.decay, settings.offset)
+        trainable, momentum, second_moment = map(list, zip(*moved, strict=True))
         gradient_sum = state.gradient_sum
         if self._track_gradient:
             gradient_sum = list(map(tf.add, gradient_sum, raws))
         return state._replace(
             trainable=trainable,
             momentum=momentum,
-            squares=squares,
+            second_moment=second_moment,
             gradient_sum=gradient_sum,
             steps=steps,
         )
-
-    def _row_losses(self, logits: Any, y: Any) -> Any:
-        if self._outputs == 1:
-            return tf.square(tf.reshape(logits, [-1]) - y)
-        labels = tf.one_hot(tf.cast(y, tf.int32), self._outputs)
-        return -tf.reduce_sum(labels * tf.nn.log_softmax(logits), axis=1)
 
 
 def _joined(parts: list[Any]) -> Any:

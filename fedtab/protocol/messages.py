@@ -1,24 +1,19 @@
-"""Every message between the coordinator and a site, and how it rides in a Flower record.
+"""Every message between the coordinator and a site.
 
 A request carries all that a site needs, so a site that has just restarted can answer any of them.
 """
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import ClassVar, Generic, TypeVar
 
-from flwr.app import ConfigRecord, RecordDict
-
-from fedtab.base import codec
 from fedtab.data.profile import Profile
 from fedtab.data.schema import Schema
-from fedtab.errors import FedtabError
 from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.plan import Plan
 from fedtab.protocol.rounds import Chosen, Instruction, Update
-from fedtab.training.config import TableConfig
 
 T = TypeVar("T")
-_RECORD = "fedtab"
 
 
 class Request(Generic[T]):
@@ -39,6 +34,17 @@ class Hello(Request[Greeting]):
 
     message_type = "query.hello"
     answer = Greeting
+
+
+@dataclass(frozen=True)
+class TableConfig:
+    """The keys of the run config by which a table becomes features, a target and a split."""
+
+    label: str
+    task: str | None
+    ignore_columns: tuple[str, ...]
+    categorical_columns: tuple[str, ...]
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -91,26 +97,14 @@ class Receipt:
     """A hash of the site's file, by which the coordinator notices a change."""
 
 
-def pack(*values: object) -> RecordDict:
-    """Put values into one record, because each record costs its own requests on every hop."""
-    parts = {
-        f"{index}/{name}" if index else name: part
-        for index, value in enumerate(values)
-        for name, part in codec.encode(value).items()
-    }
-    return RecordDict({_RECORD: ConfigRecord(dict(parts))})
+class ErrorCode(IntEnum):
+    """Why a reply is an error. Values below 100 are Flower's own."""
 
-
-def unpack(kind: type[T], content: RecordDict, index: int = 0) -> T:
-    """Read back the value that `pack` was given at `index`."""
-    if _RECORD not in content.config_records:
-        raise FedtabError(f"the message holds no {kind.__name__}: is the other side a fedtab app?")
-    prefix = f"{index}/" if index else ""
-    record = content.config_records[_RECORD]
-    parts = {key.removeprefix(prefix): record[key] for key in record if key.startswith(prefix)}
-    return codec.decode(kind, parts)
-
-
-def payload_bytes(content: RecordDict) -> int:
-    parts = content.config_records[_RECORD].values()
-    return sum(len(part) for part in parts if isinstance(part, bytes))
+    RAISED = 2
+    MESSAGE_LOST = 3
+    REPLY_LOST = 4
+    OFFLINE = 5
+    WORKER_DIED = 8
+    REFUSED = 100
+    """The site's file or policy stands in the way, so asking again is pointless."""
+    TIMED_OUT = 101

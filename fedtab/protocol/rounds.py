@@ -4,14 +4,10 @@ A model's weights are one flat float32 vector, with the trainable ones first. Th
 here have one entry for each trainable weight.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import numpy as np
-from numpy.typing import NDArray
-
+from fedtab.base.arrays import Array, Floats
 from fedtab.scoring.scores import Scores
-
-Floats = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -20,7 +16,7 @@ class Prototypes:
 
     means: Floats
     """[classes, embedding width]"""
-    counts: NDArray[np.int64]
+    counts: Array
     """[classes]"""
 
 
@@ -33,14 +29,14 @@ class Instruction:
     """If false, the site only scores."""
     averaged: Floats | None = None
     """The weights averaged over recent rounds. If given, the site scores these instead."""
-    moments: Floats | None = None
-    """Adam's mean squared gradient, for all sites to start from. If absent, Adam starts afresh."""
+    second_moment: Floats | None = None
+    """Adam's, for all sites to start from. If absent, Adam starts afresh."""
     hidden_penalty: float = 1.0
-    """See `fedtab.schedules.hidden_penalty`."""
-    correction: Floats | None = None
-    """SCAFFOLD: add this to every gradient, and report the mean gradient."""
+    """See `fedtab.training.schedules.hidden_penalty`."""
+    control_variate: Floats | None = None
+    """Add this to every gradient, and report the mean gradient."""
     prototypes: Prototypes | None = None
-    """FedProto: pull embeddings toward these, and report the site's own."""
+    """Draw embeddings toward these, and report the site's own."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ class Update:
     rows: int = 0
     """The site's training rows, which are its weight in the average."""
     train_loss: float = 0.0
-    moments: Floats | None = None
+    second_moment: Floats | None = field(default=None, metadata={"alias": "moments"})
     gradient: Floats | None = None
     prototypes: Prototypes | None = None
 

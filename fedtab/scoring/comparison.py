@@ -7,16 +7,32 @@ favours either model, and the percentiles are widened as Student's t widens the 
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
-from fedtab.protocol.assessment import Comparison
-from fedtab.scoring.ranking import Array
+from fedtab.base.arrays import Array
 
 _RESAMPLES = 1000
 _MOST_BLOCKS = 400
 _DRAWS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The shared model against one trained at the site alone, on the site's test rows."""
+
+    metric: str
+    together: float
+    alone: float
+    low: float
+    high: float
+    """A 95% interval for the gain from joining: a rise in a score, or a fall in an error."""
+
+    @property
+    def verdict(self) -> str:
+        return "better" if self.low > 0 else "worse" if self.high < 0 else "unclear"
 
 
 def compare_accuracy(together: Array, alone: Array, rng: np.random.Generator) -> Comparison:

@@ -10,12 +10,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from fedtab.base.arrays import Array
 
 BANDS = 2**22
 _BANDS_PER_LOGIT = 16_384

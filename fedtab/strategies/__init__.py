@@ -1,15 +1,16 @@
-"""How the sites' updates become the next model. One strategy a file, each a pure function."""
+"""How sites train, and how their updates merge. A strategy is a `Strategy`, and a line here."""
 
-from fedtab.strategies import fedavg, fedopt, fedproto, robust, scaffold
+from pkgutil import resolve_name
+
 from fedtab.strategies.strategy import Strategy
 
 STRATEGIES: dict[str, Strategy] = {
-    "fedavg": fedavg.aggregate,
-    "fedprox": fedavg.aggregate,  # Its proximal term acts at the sites.
-    "fedadam": fedopt.fedadam,
-    "fedyogi": fedopt.fedyogi,
-    "scaffold": scaffold.aggregate,
-    "median": robust.median,
-    "trimmed-mean": robust.trimmed_mean,
-    "fedproto": fedproto.aggregate,
+    "fedavg": Strategy(),
+    "fedprox": resolve_name("fedtab.strategies.fedprox:FedProx")(),
+    "fedadam": resolve_name("fedtab.strategies.fedopt:FedAdam")(),
+    "fedyogi": resolve_name("fedtab.strategies.fedopt:FedYogi")(),
+    "scaffold": resolve_name("fedtab.strategies.scaffold:Scaffold")(),
+    "median": resolve_name("fedtab.strategies.robust:Median")(),
+    "trimmed-mean": resolve_name("fedtab.strategies.robust:TrimmedMean")(),
+    "fedproto": resolve_name("fedtab.strategies.fedproto:FedProto")(),
 }

@@ -4,35 +4,35 @@ The coordinator takes FedAvg's change as the direction for an optimiser of its o
 weights are only averaged: momentum could push a BatchNorm variance below zero.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from fedtab.protocol.rounds import Floats, Update
-from fedtab.strategies import fedavg
-from fedtab.strategies.strategy import ServerState
+from fedtab.base.arrays import Floats
+from fedtab.protocol.sums import Sum
+from fedtab.strategies.strategy import ServerState, Strategy
 
 _RATE, _BETA_1, _BETA_2, _TAU = 0.01, 0.9, 0.99, 0.001
 
 
-def fedadam(state: ServerState, updates: dict[str, Update]) -> ServerState:
-    return _step(state, updates, lambda old, new: old - (1 - _BETA_2) * (old - new))
+class FedAdam(Strategy):
+    def aggregate(self, state: ServerState, total: Sum) -> ServerState:
+        mean, size = super().aggregate(state, total), state.trainable_size
+        change = mean.weights[:size] - state.weights[:size]
+        first, second = (
+            np.zeros_like(change) if moment is None else moment
+            for moment in (state.momentum, state.second_moment)
+        )
+        first = (_BETA_1 * first + (1 - _BETA_1) * change).astype(np.float32)
+        second = self.next_second_moment(second, change**2)
+        trainable = state.weights[:size] + _RATE * first / (np.sqrt(second) + _TAU)
+        weights = np.concatenate([trainable, mean.weights[size:]])
+        return replace(mean, weights=weights, momentum=first, second_moment=second)
+
+    def next_second_moment(self, old: Floats, new: Floats) -> Floats:
+        return old - (1 - _BETA_2) * (old - new)
 
 
-def fedyogi(state: ServerState, updates: dict[str, Update]) -> ServerState:
-    return _step(state, updates, lambda old, new: old - (1 - _BETA_2) * new * np.sign(old - new))
-
-
-def _step(
-    state: ServerState, updates: dict[str, Update], next_squares: Callable[[Floats, Floats], Floats]
-) -> ServerState:
-    mean, size = fedavg.aggregate(state, updates), state.trainable_size
-    change = mean.weights[:size] - state.weights[:size]
-    zeros = np.zeros_like(change)
-    before = zeros if state.momentum is None else state.momentum
-    momentum = (_BETA_1 * before + (1 - _BETA_1) * change).astype(np.float32)
-    squares = next_squares(zeros if state.squares is None else state.squares, change**2)
-    trainable = state.weights[:size] + _RATE * momentum / (np.sqrt(squares) + _TAU)
-    weights = np.concatenate([trainable, mean.weights[size:]])
-    return replace(mean, weights=weights, momentum=momentum, squares=squares)
+class FedYogi(FedAdam):
+    def next_second_moment(self, old: Floats, new: Floats) -> Floats:
+        return np.asarray(old - (1 - _BETA_2) * new * np.sign(old - new))

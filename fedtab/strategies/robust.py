@@ -4,28 +4,27 @@ Every site counts the same, because a site that sends bad weights can also overs
 Both need at least three sites to outvote one.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from fedtab.protocol.rounds import Floats, Update
-from fedtab.strategies import fedavg
-from fedtab.strategies.strategy import ServerState
+from fedtab.base.arrays import Floats
+from fedtab.protocol.sums import Sum, Vector
+from fedtab.strategies.strategy import Strategy
 
 
-def median(state: ServerState, updates: dict[str, Update]) -> ServerState:
-    cut = (len(updates) - 1) // 2
-    return fedavg.aggregate(state, updates, lambda vectors, _: _middle(vectors, cut))
+class Median(Strategy):
+    sum_is_enough = False
+
+    def centre(self, total: Sum, vector: Vector) -> Floats:
+        ordered = np.stack([getattr(update, vector) for update in total.by_site.values()])
+        ordered.sort(axis=0)
+        cut = self.trimmed(len(ordered))
+        return np.asarray(ordered[cut : len(ordered) - cut].mean(0, dtype=np.float64), np.float32)
+
+    def trimmed(self, sites: int) -> int:
+        """How many values are dropped at each end."""
+        return (sites - 1) // 2
 
 
-def trimmed_mean(state: ServerState, updates: dict[str, Update]) -> ServerState:
-    """Drops a fifth of the sites at each end, and at least one if there are three or more."""
-    cut = max(len(updates) // 5, 1 if len(updates) >= 3 else 0)
-    return fedavg.aggregate(state, updates, lambda vectors, _: _middle(vectors, cut))
-
-
-def _middle(vectors: Sequence[Floats], cut: int) -> Floats:
-    """Each entry's mean over the sites, without its `cut` lowest and `cut` highest values."""
-    ordered = np.stack(vectors)
-    ordered.sort(axis=0)
-    return np.asarray(ordered[cut : len(vectors) - cut].mean(axis=0, dtype=np.float64), np.float32)
+class TrimmedMean(Median):
+    def trimmed(self, sites: int) -> int:
+        return max(sites // 5, 1 if sites >= 3 else 0)

@@ -9,29 +9,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedtab.protocol.rounds import Floats, Update
-from fedtab.strategies import fedavg
-from fedtab.strategies.strategy import Control, ServerState
+from fedtab.protocol.plan import Plan
+from fedtab.protocol.rounds import Instruction, Update
+from fedtab.protocol.sums import Sum, weighted_mean
+from fedtab.strategies.strategy import Control, ServerState, Strategy, Trained
 
 
-def aggregate(state: ServerState, updates: dict[str, Update]) -> ServerState:
-    """A site that missed the round loses its control, so that a stale one never steers others."""
-    controls = {
-        site: Control(update.gradient, update.rows)
-        for site, update in updates.items()
-        if update.gradient is not None
-    }
-    return replace(fedavg.aggregate(state, updates), controls=controls)
+class Scaffold(Strategy):
+    sum_is_enough = False
+    tracks_gradient = True
+    disclosure = " The mean gradient."
 
+    def instruct(
+        self, shared: Instruction, state: ServerState, plan: Plan, sites: Iterable[str]
+    ) -> dict[str, Instruction]:
+        """Each site gets the federation's gradient minus its own, or zero if it has none."""
+        gaps = dict.fromkeys(sites, np.zeros(state.trainable_size, np.float32))
+        if known := {site: state.controls[site] for site in sorted(gaps) if site in state.controls}:
+            controls = known.values()
+            mean = weighted_mean([c.gradient for c in controls], [c.rows for c in controls])
+            gaps |= {site: mean - control.gradient for site, control in known.items()}
+        return {site: replace(shared, control_variate=gap) for site, gap in gaps.items()}
 
-def corrections(state: ServerState, sites: Iterable[str]) -> dict[str, Floats]:
-    """The federation's gradient minus each site's own. Zero for a site that has no control."""
-    result = dict.fromkeys(sites, np.zeros(state.trainable_size, np.float32))
-    known = {site: state.controls[site] for site in sorted(result) if site in state.controls}
-    if known:
-        mean = fedavg.weighted_mean(
-            [control.gradient for control in known.values()],
-            [control.rows for control in known.values()],
-        )
-        result.update({site: mean - control.gradient for site, control in known.items()})
-    return result
+    def report(self, update: Update, instruction: Instruction, trained: Trained) -> Update:
+        return replace(update, gradient=trained.mean_gradient)
+
+    def aggregate(self, state: ServerState, total: Sum) -> ServerState:
+        """A site that missed the round loses its control, so a stale one never steers others."""
+        updates = total.by_site.items()
+        controls = {s: Control(u.gradient, u.rows) for s, u in updates if u.gradient is not None}
+        return replace(super().aggregate(state, total), controls=controls)

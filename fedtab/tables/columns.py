@@ -8,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedtab.base.arrays import Doubles
 from fedtab.tables.dates import read_dates
 from fedtab.tables.header import Header
 from fedtab.tables.numerals import MISSING, NO_VALUE, Numerals, among, read_numerals
-from fedtab.tables.table import Column, Floats, Indices, Mask, Texts, matches, rewritten
+from fedtab.tables.table import Column, Indices, Mask, Texts, matches, rewritten
 
 
 @dataclass(frozen=True)
 class Plain:
     """A column that is known to hold only numbers and missing cells."""
 
-    numbers: Floats
+    numbers: Doubles
     mark: str = ""
     """The decimal mark that it proves, if any."""
 

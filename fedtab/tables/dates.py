@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedtab.tables.table import Floats, Mask, matches
+from fedtab.base.arrays import Doubles
+from fedtab.tables.table import Mask, matches
 
 _MONTHS = (
     *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
@@ -38,7 +39,7 @@ _TO_ISO = (
 )
 
 
-def read_dates(texts: pa.Array) -> tuple[Floats, Mask]:
+def read_dates(texts: pa.Array) -> tuple[Doubles, Mask]:
     """Give each text's days since 1970, in UTC if it has an offset, or NaN if it is no date.
 
     The column as a whole decides between 31/01 and 01/31. If it can't, the second result marks
@@ -75,7 +76,7 @@ def _with_month_numbers(dates: pa.Array) -> pa.Array:
     return dates
 
 
-def _parse(dates: pa.Array) -> Floats:
+def _parse(dates: pa.Array) -> Doubles:
     import pandas as pd
 
     afternoon = matches(dates, "pm$")
@@ -86,5 +87,5 @@ def _parse(dates: pa.Array) -> Floats:
     return _days(moments + afternoon * np.timedelta64(12, "h"))
 
 
-def _days(moments: NDArray[np.datetime64]) -> Floats:
+def _days(moments: NDArray[np.datetime64]) -> Doubles:
     return np.asarray((moments - np.datetime64(0, "us")) / np.timedelta64(1, "D"))

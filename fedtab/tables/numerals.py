@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedtab.tables.table import Floats, Mask, matches
+from fedtab.base.arrays import Doubles
+from fedtab.tables.table import Mask, matches
 
 MISSING = (
     *("", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"),
@@ -41,8 +42,8 @@ _REWRITES = (
 class Numerals:
     """A column's texts, read with each decimal mark. NaN where that gives no number."""
 
-    with_point: Floats
-    with_comma: Floats
+    with_point: Doubles
+    with_comma: Doubles
 
     @property
     def parsed(self) -> Mask:
@@ -59,7 +60,7 @@ class Numerals:
         commas = int((~np.isnan(self.with_comma) & np.isnan(self.with_point)).sum())
         return {mark for mark, n in ((".", points), (",", commas)) if n > (points + commas) / 10}
 
-    def values(self, mark: str) -> Floats:
+    def values(self, mark: str) -> Doubles:
         """Read each text in the one way that it can be read, or else with `mark`."""
         first, second = (self.with_point, self.with_comma)[:: 1 if mark == "." else -1]
         return np.where(np.isnan(first), second, first)
@@ -82,11 +83,11 @@ def read_numerals(texts: pa.Array) -> Numerals:
     return Numerals(*readings)
 
 
-def as_floats(texts: pa.Array) -> Floats:
+def as_floats(texts: pa.Array) -> Doubles:
     return np.asarray(texts.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
-def bounded(numbers: Floats) -> Floats:
+def bounded(numbers: Doubles) -> Doubles:
     return np.where(np.abs(numbers) > LARGEST, np.copysign(np.inf, numbers), numbers)
 
 
@@ -94,7 +95,7 @@ def among(texts: pa.Array, words: tuple[str, ...]) -> pa.Array:
     return pc.is_in(pc.ascii_lower(texts), value_set=pa.array(words, texts.type))
 
 
-def _undressed(texts: pa.Array) -> tuple[pa.Array, Floats | float]:
+def _undressed(texts: pa.Array) -> tuple[pa.Array, Doubles | float]:
     """Take off what spreadsheets put around a number, and say what to divide it by."""
     if not matches(texts, r"[^\d.,eE+-]|-$").any():
         return texts, 1.0

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedtab.data.profile import Cells
+from fedtab.base.arrays import Doubles
 from fedtab.errors import FedtabError, quote
 from fedtab.tables import key
+from fedtab.tables.cells import Cells
 
-Floats = NDArray[np.float64]
 Indices = NDArray[np.integer]
 Mask = NDArray[np.bool_]
 EXACT = 2**53
@@ -26,8 +26,8 @@ class Texts:
 
     texts: pa.Array
     """Without padding; null for a missing cell."""
-    numbers: Floats
-    days: Floats
+    numbers: Doubles
+    days: Doubles
     """Since 1970. Like `numbers`, NaN for a text that isn't one."""
     words: Mask
     """True for a text that is no number, no date, and no way to say that there is none."""
@@ -60,7 +60,7 @@ class Column:
     """Plain numbers are held as such. Any other column is `codes` into its `distinct` texts."""
 
     name: str
-    plain: Floats = field(default_factory=lambda: np.zeros(0))
+    plain: Doubles = field(default_factory=lambda: np.zeros(0))
     distinct: Texts | None = None
     codes: Indices = field(default_factory=lambda: np.zeros(0, np.int32))
     doubt: str = ""
@@ -68,11 +68,11 @@ class Column:
     repeats: str = ""
     """The earlier column that has the same name in the file, if there is one."""
 
-    def numbers(self) -> Floats:
+    def numbers(self) -> Doubles:
         """NaN where a cell is missing or no number."""
         return self.distinct.numbers[self.codes] if self.distinct else self.plain
 
-    def days(self) -> Floats:
+    def days(self) -> Doubles:
         """NaN where a cell is missing or no date."""
         return self.distinct.days[self.codes] if self.distinct else self.plain * np.nan
 
@@ -145,7 +145,7 @@ class Table:
         return {key(column.name): column for column in self.columns}
 
 
-def number_keys(numbers: Floats) -> pa.Array:
+def number_keys(numbers: Doubles) -> pa.Array:
     """Write each number in one way, a whole one without a point. NaN becomes null."""
     whole = (np.abs(numbers) < EXACT) & (numbers == np.floor(numbers))
     integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.large_string())

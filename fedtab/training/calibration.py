@@ -1,16 +1,18 @@
 """Keep the probabilities of a rare class true to its rate.
 
 Local steps at sites with few positives, or none, leave the averaged model's probabilities too low
-by a common factor. The ranking is sound, so moving the positive class's bias puts that right.
+by a common factor. The ranking is right, so moving the positive class's bias puts that right.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
+from fedtab.base.arrays import Array
 from fedtab.protocol.rounds import Chosen
-from fedtab.scoring.ranking import Array, sweep
-from fedtab.scoring.scores import RARE, Scores
+from fedtab.scoring.classes import RARE
+from fedtab.scoring.ranking import sweep
+from fedtab.scoring.scores import Scores
 
 _SHIFTS = np.linspace(-3, 3, 601)
 _STANDARD_ERRORS = 1.5

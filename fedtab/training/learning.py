@@ -1,16 +1,18 @@
-"""The coordinator's side of training, as pure functions of its state and the sites' replies."""
+"""The round loop: pure functions of the coordinator's state and of the sum of the replies."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fedtab.base.arrays import Floats
 from fedtab.errors import FedtabError
 from fedtab.protocol.plan import Plan
-from fedtab.protocol.rounds import Chosen, Floats, Instruction, Prototypes, Update
-from fedtab.scoring.scores import Scores, best_threshold, mean_loss
-from fedtab.strategies import STRATEGIES, scaffold
+from fedtab.protocol.rounds import Chosen, Instruction
+from fedtab.protocol.sums import Sum
+from fedtab.scoring.classes import best_threshold
+from fedtab.strategies import STRATEGIES
 from fedtab.strategies.strategy import ServerState
 from fedtab.training.calibration import calibrated
 from fedtab.training.schedules import averaged, hidden_penalty
@@ -43,14 +45,27 @@ class Learning:
     """The best round's validation loss at each site."""
 
 
+def rounds(
+    learning: Learning,
+    plan: Plan,
+    sites: Collection[str],
+    exchange: Callable[[dict[str, Instruction]], Sum],
+) -> Iterator[tuple[Learning, Sum]]:
+    """Each exchange scores the latest round's model, and trains the next.
+
+    The state is yielded after each of those two steps, and the loop can go on from either.
+    """
+    while True:
+        total = exchange(instructions(learning, plan, sites))
+        yield (learning := observe(learning, plan, total)), total
+        if finished(learning, plan):
+            return
+        yield (learning := aggregate(learning, plan, total)), total
+
+
 def start(plan: Plan, weights: Floats, trainable_size: int) -> Learning:
-    state = ServerState(weights, trainable_size)
-    if plan.shared_moments:
-        state = replace(state, site_moments=np.zeros(trainable_size, np.float32))
-    if plan.strategy == "fedproto":
-        none = Prototypes(np.zeros((plan.classes, 0), np.float32), np.zeros(plan.classes, np.int64))
-        state = replace(state, prototypes=none)
-    return Learning(0, state)
+    second_moment = np.zeros(trainable_size, np.float32) if plan.shared_second_moment else None
+    return Learning(0, ServerState(weights, trainable_size, second_moment))
 
 
 def scored_weights(learning: Learning) -> Floats:
@@ -59,7 +74,6 @@ def scored_weights(learning: Learning) -> Floats:
 
 
 def instructions(learning: Learning, plan: Plan, sites: Iterable[str]) -> dict[str, Instruction]:
-    """What to send to each site. Sites that get the same get one object, to be encoded once."""
     if learning.round >= plan.rounds:
         return dict.fromkeys(sites, Instruction(learning.round, scored_weights(learning), False))
     state = learning.state
@@ -67,34 +81,25 @@ def instructions(learning: Learning, plan: Plan, sites: Iterable[str]) -> dict[s
         learning.round,
         state.weights,
         averaged=learning.average,
-        moments=state.site_moments,
+        second_moment=state.site_second_moment,
         hidden_penalty=hidden_penalty(plan, learning.round, learning.train_loss),
-        prototypes=state.prototypes,
     )
-    if plan.strategy == "scaffold":
-        corrections = scaffold.corrections(state, sites)
-        return {site: replace(shared, correction=c) for site, c in corrections.items()}
-    return dict.fromkeys(sites, shared)
+    return STRATEGIES[plan.strategy].instruct(shared, state, plan, sites)
 
 
-def observe(
-    learning: Learning,
-    plan: Plan,
-    scores: Scores | None,
-    by_site: Mapping[str, Scores | None] | None = None,
-) -> Learning:
+def observe(learning: Learning, plan: Plan, total: Sum) -> Learning:
     """Take in the latest round's merged validation scores, and keep its model if it is the best.
 
-    Some sites' rows are easier than others'. Given `by_site`, two rounds are compared on the sites
-    that scored both, so that a round doesn't win because a hard site was absent.
+    Some sites' rows are easier than others'. Where their terms are known, two rounds are compared
+    on the sites that scored both, so that a round doesn't win because a hard site was absent.
     """
     if learning.observed >= learning.round:
         return learning
-    learning = replace(learning, observed=learning.round)
-    if scores is None or not math.isfinite(mean_loss(scores)):
+    learning, scores = replace(learning, observed=learning.round), total.validation
+    if scores is None or not math.isfinite(scores.mean_loss):
         return learning
-    parts = by_site or {"": scores}
-    losses = {site: Loss(mean_loss(s), s.rows) for site, s in sorted(parts.items()) if s}
+    parts = {site: u.validation for site, u in total.by_site.items()} or {"": scores}
+    losses = {site: Loss(s.mean_loss, s.rows) for site, s in parts.items() if s}
     shared = [site for site in losses if site in learning.best_losses]
     gain = sum((learning.best_losses[s].mean - losses[s].mean) * losses[s].rows for s in shared)
     if shared and gain <= 0:
@@ -110,29 +115,23 @@ def finished(learning: Learning, plan: Plan) -> bool:
     return learning.round >= plan.rounds or 0 < plan.patience <= stale
 
 
-def aggregate(learning: Learning, plan: Plan, updates: dict[str, Update]) -> Learning:
-    """Make the next round's model from updates in which `fault` found nothing."""
+def aggregate(learning: Learning, plan: Plan, total: Sum) -> Learning:
     number = learning.round + 1
-    if not updates:
-        raise FedtabError(f"no site trained in round {number}. See the sites' errors above.")
-    updates = dict(sorted(updates.items()))
     with np.errstate(all="ignore"):
-        state = STRATEGIES[plan.strategy](learning.state, updates)
+        state = STRATEGIES[plan.strategy].aggregate(learning.state, total)
         average = averaged(plan, learning.average, state.weights, number)
     # The lowest loss, so that one site can't end the run for all.
-    loss = min(update.train_loss for update in updates.values())
+    loss = min((u.train_loss for u in total.by_site.values()), default=total.train_loss)
     if not loss < _DIVERGED_LOSS or not np.isfinite(state.weights).all():
         sign = "the weights overflowed" if loss < _DIVERGED_LOSS else f"the loss rose to {loss:.2g}"
         raise FedtabError(f"training diverged in round {number}: {sign}. {_ADVICE}")
-    rows = sum(update.rows for update in updates.values())
-    train_loss = sum(update.train_loss * (update.rows / rows) for update in updates.values())
     lowest = learning.lowest_train_loss
     return replace(
         learning,
         round=number,
         state=state,
         average=average,
-        train_loss=train_loss,
+        train_loss=total.train_loss,
         lowest_train_loss=loss if lowest is None else min(lowest, loss),
     )
 

@@ -1,9 +1,9 @@
-"""What changes from round to round, in a federation and at a site that trains alone."""
+"""What changes from round to round."""
 
 import numpy as np
 
+from fedtab.base.arrays import Floats
 from fedtab.protocol.plan import Plan
-from fedtab.protocol.rounds import Floats
 
 _PENALTY_PER_LOSS = 35.0
 _CLEAN = 0.15

@@ -4,17 +4,12 @@ from datetime import datetime
 
 from markupsafe import Markup
 
+from fedtab.tasks import METRICS
 from serverapp.report import charts, data, joining, operations, quality, training
 from serverapp.report.blocks import Paragraph, Section
 from serverapp.report.page import PAGE
 from serverapp.summary import wording
 from serverapp.summary.wording import Summary, figure, named
-
-_BASELINES = {
-    "accuracy": "Always the commonest answer",
-    "auprc": "Picking at random",
-    "rmse": "Always the average",
-}
 
 
 def render(summary: Summary) -> str:
@@ -63,21 +58,18 @@ def _card(summary: Summary) -> str:
     if not headline:
         return ""
     metric = headline["metric"]
-    names = {
-        "value": "The shared model",
-        "alone": "Each site alone",
-        "baseline": _BASELINES[metric],
-    }
+    about = METRICS[metric]
+    names = {"value": "The shared model", "alone": "Each site alone", "baseline": about.baseline}
     names = {key: name for key, name in names.items() if headline[key] is not None}
-    full = (max(headline[key] for key in names) or 1) if metric == "rmse" else 1
+    full = (max(headline[key] for key in names) or 1) if about.scale == "error" else 1
     rows = (
         Markup("<p>{}<b>{}</b></p>{}").format(
             name, figure(metric, headline[key]), charts.bar(headline[key] / full, key)
         )
         for key, name in names.items()
     )
-    return Markup('<div class="card"><h3>{} <small>{} is better</small></h3>{}</div>').format(
-        wording.METRIC_NAMES[metric], "lower" if metric == "rmse" else "higher", Markup().join(rows)
+    return Markup('<div class="card"><h3>{} <small>{}</small></h3>{}</div>').format(
+        about.name, about.gloss, Markup().join(rows)
     )
 
 

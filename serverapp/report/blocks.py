@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup, escape
 
-from serverapp.summary.wording import printable
+from fedtab.errors import printable
 
 
 def text(value: str) -> Markup:

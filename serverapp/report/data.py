@@ -6,9 +6,10 @@ from typing import Any
 
 from markupsafe import Markup
 
+from fedtab.errors import counted
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Paragraph, Table, shaded, text
-from serverapp.summary.wording import Summary, counted, named, number, percent, which
+from serverapp.summary.wording import Summary, named, number, percent, which
 
 _MOST_CLASSES, _MOST_MISSING = 12, 8
 
@@ -18,7 +19,7 @@ def blocks(summary: Summary) -> list[Block]:
     if not data["labels"]:
         return []
     tables = [
-        _targets(summary) if summary["task"] == "regression" else _labels(summary),
+        _labels(summary) if summary["classes"] else _targets(summary),
         _missing(summary),
         _differences(data["differences"]),
         _left_out(data),

@@ -4,9 +4,10 @@ from typing import Any
 
 from markupsafe import Markup
 
+from fedtab.tasks import METRICS
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Paragraph, Table
-from serverapp.summary.wording import METRIC_NAMES, Summary, figure, number
+from serverapp.summary.wording import Summary, figure, number
 
 _VERDICTS = {
     "better": "Better together",
@@ -20,11 +21,7 @@ _NOT_COMPARED = {
     "absent": "Absent at the end",
     "off": "Not compared",
 }
-_GAINS = {
-    "accuracy": "in percentage points",
-    "auprc": "the rise in the score, which rests on the few rare cases",
-    "rmse": "the fall in error",
-}
+_GAINS = {"share": "in percentage points", "score": "its rise", "error": "its fall"}
 _MANY_SITES = 10
 _SLIGHT = 0.01
 
@@ -48,7 +45,7 @@ def blocks(summary: Summary) -> list[Block]:
     sides = Markup('<span class="ends"><span>← alone</span> <span>together →</span></span>')
     header = ("Site", "Test rows", "Alone", "Together", "Gain", sides, "Verdict")
     order = sorted(sites, key=lambda name: _place(sites[name]["comparison"]))
-    metric = found[0]["metric"]
+    metric = METRICS[found[0]["metric"]]
     caution = (
         " Among this many sites, about one verdict in twenty can be down to chance."
         if len(found) >= _MANY_SITES
@@ -60,11 +57,12 @@ def blocks(summary: Summary) -> list[Block]:
             "care, and tried both models on its own test rows."
         ),
         Table(
-            f"{METRIC_NAMES[metric]}, alone and together",
+            f"{metric.name}, alone and together",
             header,
             [_row(name, sites[name], scale) for name in order],
-            f"The dot is the gain from joining ({_GAINS[metric]}), and the bar is its likely "
-            "range. If the bar crosses the upright line, the difference could be luck.",
+            f"{metric.name} is {metric.gloss}. The dot is the gain from joining "
+            f"({_GAINS[metric.scale]}), and the bar is its likely range. If the bar crosses the "
+            "upright line, the difference could be luck.",
             "stack open",
         ),
         Paragraph(
@@ -93,7 +91,7 @@ def _row(name: str, site: dict[str, Any], scale: charts.Axis) -> list[str | Cell
     metric, verdict = found["metric"], found["verdict"]
     gain, low, high = (_signed(found, key) for key in ("gain", "low", "high"))
     words = _VERDICTS[verdict]
-    scale_of_metric = found["alone"] if metric == "rmse" else 1
+    scale_of_metric = found["alone"] if METRICS[metric].scale == "error" else 1
     if verdict == "unclear" and max(-found["low"], found["high"]) < _SLIGHT * scale_of_metric:
         words = Markup("{}<small>any gap is slight</small>").format(words)
     return [
@@ -110,8 +108,8 @@ def _row(name: str, site: dict[str, Any], scale: charts.Axis) -> list[str | Cell
 def _signed(comparison: dict[str, Any], key: str) -> str:
     gain = comparison[key]
     size = {
-        "accuracy": f"{abs(gain) * 100:.1f}",
-        "auprc": f"{abs(gain):.3f}",
-        "rmse": number(abs(gain), like=comparison["alone"]),
-    }[comparison["metric"]]
+        "share": f"{abs(gain) * 100:.1f}",
+        "score": f"{abs(gain):.3f}",
+        "error": number(abs(gain), like=comparison["alone"]),
+    }[METRICS[comparison["metric"]].scale]
     return ("+" if gain > 0 else "\N{MINUS SIGN}" if gain < 0 else "") + size

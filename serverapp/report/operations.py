@@ -2,9 +2,10 @@
 
 from markupsafe import Markup
 
+from fedtab.errors import counted
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Facts, Paragraph, Table
-from serverapp.summary.wording import Summary, counted, listed, number, which
+from serverapp.summary.wording import Summary, listed, number, which
 
 _MOST_FAILURES, _MOST_ROUNDS_NAMED = 200, 8
 

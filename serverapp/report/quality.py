@@ -3,23 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+from fedtab.errors import counted
+from fedtab.tasks import METRICS, TASKS
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Cell, Figure, Figures, Paragraph, Table, shaded
 from serverapp.report.charts import Series
-from serverapp.summary.wording import Summary, counted, figure, named, number, percent
+from serverapp.summary.wording import Summary, figure, glossed, named, number, percent
 
 _MOST_CLASSES, _MOST_LISTED, _MOST_COLUMNS = 20, 12, 12
-_COLUMNS = {
-    "accuracy": "Right answers",
-    "recall": "Found",
-    "precision": "Right when named",
-    "f1": "F1",
-    "auroc": "AUROC",
-    "auprc": "AUPRC",
-    "rmse": "Typical error",
-    "mae": "Average error",
-    "r2": "R²",
-}
 _SHARE = charts.axis([0, 1], percent=True)
 _SHARE = replace(_SHARE, ticks=(0, 0.25, 0.5, 0.75, 1))
 
@@ -34,19 +25,20 @@ def blocks(summary: Summary) -> list[Block]:
         "validation": "No site scored test rows. These figures come from the validation rows that "
         "the model was chosen on, so they flatter it a little.",
     }[headline["source"]]
-    if summary["task"] == "binary":
+    task = TASKS[summary["task"]]
+    if task.has_positive_class:
         words += (
             f" The model answers {named(summary['classes'][1])} when it puts the chance of that at "
             f"{percent(summary['threshold'] or 0.5).replace('.0%', '%')} or more."
         )
-    if summary["task"] == "multiclass" and headline["source"] != "server":
+    elif task.has_classes and headline["source"] != "server":
         words += " For privacy, a site skips any class that it has only a handful of rows of."
     found: list[Block | None] = [Paragraph(words), *_by_site(summary)]
-    if summary["task"] == "regression":
-        figures = _error_plots(quality, summary["label"])
+    if task.has_classes:
+        found += [_by_class(summary, task.has_positive_class), _confusion(summary)]
+        figures = _curves(quality, task.has_positive_class)
     else:
-        found += [_by_class(summary), _confusion(summary)]
-        figures = _curves(summary)
+        figures = _error_plots(quality, summary["label"])
     found += [Figures(figures) if figures else None, _importance(quality["importance"])]
     return [block for block in found if block]
 
@@ -58,47 +50,37 @@ def _by_site(summary: Summary) -> list[Table]:
     lines.insert(0, (whole, headline["rows"], final[headline["source"]]))
     if final["server"] and headline["source"] != "server":
         lines.insert(1, ("Coordinator's rows", summary["server_rows"], final["server"]))
-    shown = [name for name in _COLUMNS if any(name in found for _, _, found in lines)]
+    shown = [m for m in METRICS if m != "loss" and any(m in found for _, _, found in lines)]
     rows = [
         [name, f"{count or 0:,}", *(figure(metric, found.get(metric)) for metric in shown)]
         for name, count, found in lines
     ]
-    note = (
-        "F1 balances misses against false alarms. AUROC and AUPRC say how well the model ranks "
-        "rows. For each, 1 is perfect. A dash means too few rows of a class to say."
-    )
-    if summary["task"] == "regression":
-        note = (
-            "The typical error (RMSE) weighs large misses more than the average error (MAE) does. "
-            "R² is the share of the variation that the model explains: 1 is perfect."
-        )
-    table = Table("By site", ["Site", "Rows", *(_COLUMNS[name] for name in shown)], rows, note)
+    dash = " A dash means too few rows of a class to say." if summary["classes"] else ""
+    header = ["Site", "Rows", *(METRICS[name].name for name in shown)]
+    table = Table("By site", header, rows, glossed(shown) + dash)
     if table.long:
         return [replace(table, title="Overall", rows=rows[:1]), replace(table, note="")]
     return [table]
 
 
-def _by_class(summary: Summary) -> Table | None:
+def _by_class(summary: Summary, binary: bool) -> Table | None:
     classes = summary["quality"]["classes"]
     names, title = list(classes), "By class"
     if len(names) > _MOST_CLASSES:
         names = sorted(names, key=lambda name: classes[name]["f1"])[:_MOST_LISTED]
         title = f"The {len(names)} hardest of {len(classes):,} classes"
-    shown = ["recall", "precision", "f1"] + ["auroc", "auprc"] * (summary["task"] != "binary")
+    shown = ["recall", "precision", "f1", *(() if binary else ("auroc", "auprc"))]
     rows = [
         [name, f"{classes[name]['rows']:,}", *(figure(m, classes[name][m]) for m in shown)]
         for name in names
     ]
-    note = (
-        "Of a class's rows, how many the model found (recall); and when it named the class, how "
-        "often it was right (precision)."
-    )
+    note = glossed(shown[:2])
     if hidden := len(summary["classes"]) - len(classes):
         note += (
             f" Not shown: {counted(hidden, 'class', 'classes')} with fewer than "
             f"{summary['min_count']} rows."
         )
-    header = ["Class", "Rows", *(_COLUMNS[name] for name in shown)]
+    header = ["Class", "Rows", *(METRICS[name].name for name in shown)]
     return Table(title, header, rows, note) if rows else None
 
 
@@ -118,14 +100,13 @@ def _confusion(summary: Summary) -> Table | None:
         else:
             rows.append([name, *[Cell("—", "nil")] * len(names)])
     note = (
-        "The confusion matrix: true classes down the side, and the model's answers along the top. "
+        "What it mixes up: true classes down the side, and the model's answers along the top. "
         "Right answers lie on the diagonal."
     )
-    return Table("What it mixes up", ["Truth", *names], rows, note, "heat") if classes else None
+    return Table("Confusion matrix", ["Truth", *names], rows, note, "heat") if classes else None
 
 
-def _curves(summary: Summary) -> list[Figure]:
-    quality, binary = summary["quality"], summary["task"] == "binary"
+def _curves(quality: dict[str, Any], binary: bool) -> list[Figure]:
     if "roc" not in quality:
         return []
     roc, precise, calibration = quality["roc"], quality["precision_recall"], quality["calibration"]
@@ -137,36 +118,36 @@ def _curves(summary: Summary) -> list[Figure]:
 
     return [
         chart(
-            "Finds against false alarms",
-            "False alarms",
-            "Cases found",
+            "ROC curve",
+            "False positive rate",
+            "Sensitivity",
             [
                 Series("Guessing", (0, 1), (0, 1), "guide"),
                 Series("The model", [0, *roc["false_positive_rate"]], [0, *roc["recall"]]),
             ],
-            f"The ROC curve. The nearer the top left corner, the better.{mean}",
+            f"Cases found against false alarms. The nearer the top left, the better.{mean}",
         ),
         chart(
-            "The price of finding more",
-            "Cases found",
-            "Right when named",
+            "Precision-recall curve",
+            "Sensitivity (recall)",
+            "Precision (PPV)",
             [
                 Series("Guessing", (0, 1), [precise["baseline"]] * 2, "guide"),
                 Series("The model", precise["recall"], precise["precision"]),
             ],
-            f"The precision-recall curve. The longer it stays high, the better.{mean}",
+            f"The price of finding more cases. The longer it stays high, the better.{mean}",
         ),
         chart(
-            "Can its odds be trusted?",
-            "The chance that it gave",
-            "How often it came true",
+            "Calibration",
+            "Predicted probability",
+            "Observed frequency",
             [
                 Series("Ideal", (0, 1), (0, 1), "guide"),
                 Series(
                     "Groups of rows", calibration["predicted"], calibration["observed"], "main dots"
                 ),
             ],
-            "Calibration. On the line, what it calls 70% likely happens 70% of the time.",
+            "On the line, what it calls 70% likely happens 70% of the time.",
         ),
     ]
 

@@ -2,18 +2,14 @@
 
 from dataclasses import replace
 
+from fedtab.errors import counted
+from fedtab.tasks import METRICS
 from serverapp.report import charts
 from serverapp.report.blocks import Block, Figure, Figures, Paragraph
 from serverapp.report.charts import Series
-from serverapp.summary.wording import METRIC_NAMES, Summary, counted
+from serverapp.summary.wording import Summary, glossed
 
 _MOST_COLOURS = 6
-_NOTES = {
-    "accuracy": "On validation rows. Higher is better.",
-    "auprc": "On validation rows. Higher is better.",
-    "rmse": "On validation rows. Lower is better.",
-    "loss": "A finer measure of error, by which the round is chosen. Lower is better.",
-}
 
 
 def blocks(summary: Summary) -> list[Block]:
@@ -47,7 +43,7 @@ def _figure(summary: Summary, metric: str) -> Figure | None:
     series = [
         Series(n, rounds, found[metric], style) for n, found, style in sources if metric in found
     ]
-    note = _NOTES[metric]
+    note = f"On validation rows. {glossed([metric])}"
     if metric == "loss" and not series:
         series, note = [Series("All sites", rounds, history["train_loss"])], "On training rows."
     values = [value for one in series for value in one.y if value is not None]
@@ -55,6 +51,6 @@ def _figure(summary: Summary, metric: str) -> Figure | None:
         return None
     x = charts.axis([0, max(4, rounds[-1])], "Round")
     x = replace(x, high=max(4, rounds[-1]), ticks=[t for t in x.ticks if t <= max(4, rounds[-1])])
-    y = charts.axis(values, percent=metric == "accuracy")
-    title = f"{METRIC_NAMES[metric]} by round"
+    y = charts.axis(values, percent=METRICS[metric].scale == "share")
+    title = f"{METRICS[metric].name} by round"
     return Figure(title, charts.plot(title, x, y, series, summary["best_round"]), note)

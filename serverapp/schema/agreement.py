@@ -9,13 +9,14 @@ import numpy as np
 from fedtab.data import statistics
 from fedtab.data.profile import ColumnProfile, Profile
 from fedtab.data.schema import Schema
-from fedtab.errors import FedtabError, quote, quote_some
+from fedtab.errors import FedtabError, named_sites, quote, quote_some
+from fedtab.protocol.messages import TableConfig
 from fedtab.tables import key
-from fedtab.training.config import TableConfig
+from serverapp.events import Note, Warned
 from serverapp.schema.columns import LeftOut, Used, agree_on_column
-from serverapp.schema.labels import Target, agree_on_target, commonest, sites
+from serverapp.schema.labels import Target, agree_on_target, commonest
 from serverapp.schema.scaling import given_scaling
-from serverapp.schema.warnings import WARNING, cautions
+from serverapp.schema.warnings import find_warnings
 
 _MOST_PROBLEMS = 12
 
@@ -36,7 +37,7 @@ class Agreement:
 
 def agree(
     profiles: dict[str, Profile], config: TableConfig, server_data: Path | None
-) -> tuple[Schema, list[str]]:
+) -> tuple[Schema, list[Note]]:
     """Give the schema and lines for the log, or raise with all that stands in the way."""
     profiles = dict(sorted(profiles.items()))
     return conclude(negotiate(profiles, config), profiles, server_data)
@@ -44,7 +45,7 @@ def agree(
 
 def conclude(
     agreement: Agreement, profiles: dict[str, Profile], server_data: Path | None
-) -> tuple[Schema, list[str]]:
+) -> tuple[Schema, list[Note]]:
     if agreement.problems or agreement.target is None:
         more = len(agreement.problems) - _MOST_PROBLEMS
         rest = [f"`fedtab check` lists {more} more."] * (more > 0)
@@ -60,9 +61,10 @@ def conclude(
         *(f"column {quote(name)} is left out: {why}." for name, why in agreement.left_out.items()),
         *agreement.notes,
     ]
+    notes = [Note(line[0].upper() + line[1:]) for line in log]
     if server_data and (given := given_scaling(server_data, profiles, features, mean, std)):
-        mean, std, lines = given
-        log += lines
+        mean, std, remarks = given
+        notes += remarks
     edges = [statistics.edges(*column) for column in zip(numbers, mean, std, strict=True)]
     schema = Schema(
         task=target.task,
@@ -79,7 +81,7 @@ def conclude(
         edges=np.concatenate([np.zeros(0), *edges]),
         edge_counts=tuple(map(len, edges)),
     )
-    return schema, log + [WARNING + warning for warning in agreement.warnings]
+    return schema, [*notes, *map(Warned, agreement.warnings)]
 
 
 def negotiate(profiles: dict[str, Profile], config: TableConfig) -> Agreement:
@@ -111,7 +113,7 @@ def negotiate(profiles: dict[str, Profile], config: TableConfig) -> Agreement:
         detail = f" ({'; '.join(reasons[:5])})" * bool(reasons)
         agreement.problems.append(f"no column is left to learn from{detail}. Add one.")
     used = {name: agreement.found[name] for name in agreement.used}
-    agreement.warnings += cautions(profiles, used, agreement.target)
+    agreement.warnings += find_warnings(profiles, used, agreement.target)
     return agreement
 
 
@@ -130,8 +132,9 @@ def _match_columns(profiles: dict[str, Profile]) -> dict[str, dict[str, ColumnPr
 def _lacks(absent: tuple[str, ...], names: list[str]) -> str:
     them = "them" if len(names) > 1 else "it"
     return (
-        f"{sites(absent)}: no column {quote_some(names, 10)}, which another site has. Add {them} "
-        f"(the cells may be empty), rename {them}, or set ignore-columns={quote(','.join(names))}."
+        f"{named_sites(absent)}: no column {quote_some(names, 10)}, which another site has. "
+        f"Add {them} (the cells may be empty), rename {them}, "
+        f"or set ignore-columns={quote(','.join(names))}."
     )
 
 

@@ -4,15 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedtab.data.encoding import labelled_rows
 from fedtab.data.profile import ColumnProfile, Profile
 from fedtab.errors import FedtabError, quote
-from fedtab.protocol.plan import make_plan
 from fedtab.tables.layout import validation_file
+from fedtab.tasks.labelled import labelled_rows
 from fedtab.training.config import RunConfig
+from fedtab.training.planning import make_plan
+from serverapp.events import Warned
 from serverapp.schema.agreement import Agreement, conclude, negotiate
 from serverapp.schema.memory import site_memory
-from serverapp.schema.warnings import WARNING
 
 FORMAT_VERSION = 1
 
@@ -70,7 +70,7 @@ def _try_server_data(agreement: Agreement, profiles: dict[str, Profile], folder:
     if not folder.is_dir():
         return []
     schema, log = conclude(agreement, profiles, folder)
-    warnings = [line.removeprefix(WARNING) for line in log if line.startswith(f"{WARNING}mean.npy")]
+    warnings = [n.text for n in log if isinstance(n, Warned) and n.text not in agreement.warnings]
     if (path := validation_file(folder)) and (unused := labelled_rows(path, schema).left_out):
         warnings.append(f"{path.name}: rows left out for a missing or unknown label: {unused:,}.")
     return warnings

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from fedtab.data import statistics
 from fedtab.data.profile import ColumnProfile, Numbers
 from fedtab.data.schema import Feature
-from fedtab.errors import FedtabError, quote
+from fedtab.errors import FedtabError, named_sites, quote
 from fedtab.tables import UNNAMED
-from serverapp.schema.labels import FEW_VALUES, sites
+from serverapp.schema.labels import FEW_VALUES
 
 MOST_CATEGORIES = 100
 """Per column. Rarer values are "other"."""
@@ -68,7 +68,7 @@ def _kind(name: str, filled: _Sites) -> str:
     others = [site for site, column in filled.items() if column.kind == kind]
     if odd:
         faults = [_mismatch(name, site, column, kind, others) for site, column in odd.items()]
-        more = [f"The same goes for {sites(list(odd)[3:])}."] * (len(odd) > 3)
+        more = [f"The same goes for {named_sites(list(odd)[3:])}."] * (len(odd) > 3)
         raise FedtabError("\n".join(faults[:3] + more))
     return kind
 
@@ -85,7 +85,7 @@ def _mismatch(name: str, site: str, column: ColumnProfile, kind: str, others: li
         ways_out = f"Fix the file, set categorical-columns={quote(name)} if it holds codes,"
     return (
         f"site {quote(site)}: column {quote(name)} is {_KINDS[column.kind]}, but {_KINDS[kind]} "
-        f"at {sites(others)}{detail}. {ways_out} or set ignore-columns={quote(name)}."
+        f"at {named_sites(others)}{detail}. {ways_out} or set ignore-columns={quote(name)}."
     )
 
 
@@ -143,7 +143,7 @@ def _measurement(name: str, found: _Sites, kind: str) -> Used | LeftOut:
         for part, numbers in column.parts.items() if column.kind == kind else ():
             parts.setdefault(part, []).append(numbers)
     if kind == "date":
-        parts = {part: some for part, some in parts.items() if statistics.pool(some).squares}
+        parts = {part: some for part, some in parts.items() if statistics.pool(some).sum_of_squares}
     if not parts:
         shared = any(column.parts for column in found.values())
         return LeftOut("it is the same in every row" if shared else "too few rows have a value")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from fedtab.data import statistics
 from fedtab.data.profile import Profile
-from fedtab.data.schema import Task
-from fedtab.errors import FedtabError, quote, quote_some
+from fedtab.errors import FedtabError, named_sites, quote, quote_some
+from fedtab.protocol.messages import TableConfig
 from fedtab.tables import MOST_CLASSES
-from fedtab.training.config import TableConfig
+from fedtab.tasks import TASKS, wants_quantity
 
 FEW_VALUES = 20
 """Whole numbers with up to this many values are classes."""
@@ -19,7 +19,7 @@ _NEGATIVE = ("0", "-1", "no", "n", "f", "negative", "neg")
 
 @dataclass(frozen=True)
 class Target:
-    task: Task
+    task: str
     classes: tuple[str, ...] = ()
     keys: tuple[str, ...] = ()
     counts: tuple[int, ...] = ()
@@ -38,10 +38,10 @@ def agree_on_target(
     worded = [site for site, profile in profiles.items() if not profile.label.cells.numbers]
     if numeric and worded and len(numeric) + len(worded) == len(profiles):
         raise FedtabError(
-            f"{sites(worded)}: {name} is text, but a number or true/false at {sites(numeric)}. "
-            "Write the labels in the same way everywhere."
+            f"{named_sites(worded)}: {name} is text, but a number or true/false at "
+            f"{named_sites(numeric)}. Write the labels in the same way everywhere."
         )
-    regression = config.task == "regression"
+    regression = wants_quantity(config.task)
     if config.task is None and numeric:
         regression = _is_quantity([profiles[site] for site in numeric], counts)
         if regression and len(numeric) == len(profiles):
@@ -56,7 +56,7 @@ def agree_on_target(
             2 * label.cells.numbers > label.cells.filled for label in labels
         )
     if regression:
-        return _quantity(profiles, name, warnings)
+        return _quantity(profiles, config.task or "regression", name, warnings)
     target = _classes(profiles, counts, config, name)
     if config.task is None and len(numeric) == len(profiles) and len(counts) > 2:
         notes.append(
@@ -64,11 +64,6 @@ def agree_on_target(
         )
     warnings += _rare_labels(profiles, target)
     return target
-
-
-def sites(names: Iterable[str]) -> str:
-    listed = list(names)
-    return f"site{'s' * (len(listed) > 1)} {quote_some(listed)}"
 
 
 def commonest(spellings: Iterable[str]) -> str:
@@ -95,13 +90,13 @@ def _is_quantity(profiles: list[Profile], counts: Counter[str]) -> bool:
     return not (even and set(counts) in codes and len(counts) <= 100)
 
 
-def _quantity(profiles: dict[str, Profile], name: str, warnings: list[str]) -> Target:
+def _quantity(profiles: dict[str, Profile], task: str, name: str, warnings: list[str]) -> Target:
     for site, profile in profiles.items():
         cells = profile.label.cells
         where = f", first on line {cells.first_odd_line}" * bool(cells.first_odd_line)
         if cells.kind != "number":
             raise FedtabError(
-                f"site {quote(site)}: regression needs numbers, but {name} has "
+                f"site {quote(site)}: {task} needs numbers, but {name} has "
                 f"{cells.filled - cells.numbers:,} of {cells.filled:,} cells that don't parse"
                 f'{where}. Fix the file, or set task="multiclass".'
             )
@@ -116,7 +111,7 @@ def _quantity(profiles: dict[str, Profile], name: str, warnings: list[str]) -> T
     pooled = statistics.pool(parts)
     if not pooled.std:
         raise FedtabError(f"{name} is the same in every row, so there is nothing to learn.")
-    return Target("regression", mean=pooled.mean, std=pooled.std)
+    return Target(task, mean=pooled.mean, std=pooled.std)
 
 
 def _classes(
@@ -135,14 +130,14 @@ def _classes(
             "two. A site names a class if min-count of its training rows share it. Add rows, "
             "lower min-count at a site, or choose another label."
         )
-    if config.task == "binary" and len(counts) > 2:
+    task = config.task or ("binary" if len(counts) == 2 else "multiclass")
+    if TASKS[task].has_positive_class and len(counts) > 2:
         raise FedtabError(
-            f'task is "binary", but {name} has {len(counts)} classes: '
+            f"task is {quote(task)}, but {name} has {len(counts)} classes: "
             f'{quote_some(sorted(counts))}. Set task="multiclass", or merge them into two.'
         )
     rows = _with_unnamed(profiles, counts)
-    binary = len(counts) == 2 and config.task != "multiclass"
-    if binary:
+    if TASKS[task].has_positive_class:
         keys = sorted(counts, key=lambda k: ((k in _POSITIVE) - (k in _NEGATIVE), -rows[k], k))
     else:
         keys = sorted(counts, key=_natural_order)
@@ -151,7 +146,6 @@ def _classes(
         for k in keys
     ]
     classes = tuple(spelled if len(set(spelled)) == len(keys) else keys)
-    task: Task = "binary" if binary else "multiclass"
     return Target(task, classes, tuple(keys), tuple(round(rows[k]) for k in keys))
 
 
@@ -181,8 +175,8 @@ def _rare_labels(profiles: dict[str, Profile], target: Target) -> list[str]:
         (unsure, "They are used if another site names the label, and left out otherwise."),
     )
     return [
-        f"{sites(some)}: training rows with a label that fewer than min-count rows of the site "
-        f"share: {sum(unnamed[site] for site in some):,}. {fate}"
+        f"{named_sites(some)}: training rows with a label that fewer than min-count rows of the "
+        f"site share: {sum(unnamed[site] for site in some):,}. {fate}"
         for some, fate in fates
         if some
     ]

@@ -4,15 +4,14 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fedtab.base.arrays import Doubles
 from fedtab.data.profile import Profile
 from fedtab.data.schema import Feature
 from fedtab.errors import FedtabError, quote, quote_some
 from fedtab.tables import key
-from serverapp.schema.warnings import WARNING
+from serverapp.events import Note, Warned
 
-_Floats = NDArray[np.float64]
 _WAY_OUT = "or remove mean.npy and std.npy to use the sites' own statistics."
 
 
@@ -20,9 +19,9 @@ def given_scaling(
     folder: Path,
     profiles: dict[str, Profile],
     features: tuple[Feature, ...],
-    mean: _Floats,
-    std: _Floats,
-) -> tuple[_Floats, _Floats, list[str]] | None:
+    mean: Doubles,
+    std: Doubles,
+) -> tuple[Doubles, Doubles, list[Note]] | None:
     """Put the files' values in place of `mean` and `std`, with lines for the log."""
     paths = [folder / "mean.npy", folder / "std.npy"]
     if not any(path.exists() for path in paths):
@@ -42,16 +41,16 @@ def given_scaling(
                 new_std[place] = 1
             if abs(new_mean[place] - mean[place]) > 3 * std[place]:
                 far.append(feature.name)
-    log = ["Numbers are scaled by mean.npy and std.npy, in place of the federated statistics."]
+    log = [
+        Note("Numbers are scaled by mean.npy and std.npy, in place of the federated statistics.")
+    ]
     if far:
-        log.append(
-            f"{WARNING}mean.npy is far from the sites' mean of {quote_some(far)}. "
-            "Check that it has the order of the files' columns."
-        )
+        advice = "Check that it has the order of the files' columns."
+        log.append(Warned(f"mean.npy is far from the sites' mean of {quote_some(far)}. {advice}"))
     return new_mean, new_std, log
 
 
-def _load(path: Path) -> _Floats:
+def _load(path: Path) -> Doubles:
     try:
         with path.open("rb") as stream:
             array = np.lib.format.read_array(stream, allow_pickle=False)

@@ -5,20 +5,18 @@ from collections.abc import Iterator
 from statistics import median
 
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
-from fedtab.errors import quote, quote_some
-from serverapp.schema.labels import Target, sites
+from fedtab.errors import named_sites, quote, quote_some
+from serverapp.schema.labels import Target
 
-WARNING = "Warning: "
-"""How a warning starts in the log."""
 HEAVY_MISSINGNESS = 0.4
 _Sites = dict[str, ColumnProfile]
 
 
-def cautions(
+def find_warnings(
     profiles: dict[str, Profile], used: dict[str, _Sites], target: Target | None
 ) -> list[str]:
     found = [*_reading(profiles)]
-    if target and target.task == "regression":
+    if target and not target.classes:
         labels = {site: profile.label for site, profile in profiles.items()}
         found += _scale(f"the label {quote(next(iter(labels.values())).name)}", labels)
     elif target:
@@ -58,10 +56,10 @@ def _absent_classes(profiles: dict[str, Profile], target: Target) -> Iterator[st
             lacking.setdefault(absent, []).append(site)
     for absent, some in lacking.items():
         classes = f"class{'es' * (len(absent) > 1)} {quote_some(absent)}"
-        verb = "are" if len(absent) > 1 else "is"
-        yield f"{sites(some)}: {classes} {verb} absent, or in fewer than min-count training rows."
+        missing = f"{classes} {'are' if len(absent) > 1 else 'is'} absent"
+        yield f"{named_sites(some)}: {missing}, or in fewer than min-count training rows."
     if strangers := _strangers({site: profile.label for site, profile in profiles.items()}):
-        yield f"{sites(strangers)}: no class is shared with another site. Check the spelling."
+        yield f"{named_sites(strangers)}: no class is shared with another site. Check the spelling."
 
 
 def _strangers(found: _Sites) -> list[str]:
@@ -78,7 +76,7 @@ def _strangers(found: _Sites) -> list[str]:
 def _vocabulary(column: str, found: _Sites) -> Iterator[str]:
     if strangers := _strangers(found):
         yield (
-            f"{sites(strangers)}: {column} shares no value with another site. "
+            f"{named_sites(strangers)}: {column} shares no value with another site. "
             "If the values mean the same, write them in the same way."
         )
 
@@ -87,7 +85,7 @@ def _missingness(column: str, found: _Sites, profiles: dict[str, Profile]) -> It
     shares = {site: found[site].missing / profiles[site].train_rows for site in found}
     if heavy := {site: share for site, share in shares.items() if share >= HEAVY_MISSINGNESS}:
         extent = f"{'up to ' * (len(heavy) > 1)}{max(heavy.values()):.0%}"
-        yield f"{sites(heavy)}: {column} is missing in {extent} of the training rows."
+        yield f"{named_sites(heavy)}: {column} is missing in {extent} of the training rows."
 
 
 def _scale(column: str, found: _Sites) -> Iterator[str]:
@@ -108,12 +106,12 @@ def _scale(column: str, found: _Sites) -> Iterator[str]:
             far[site] = f"mean {own.mean:.4g}, against {usual.mean:.4g}"
     if zeroed:
         yield (
-            f"{sites(zeroed)}: {column} is often 0, which is far off its scale elsewhere. "
+            f"{named_sites(zeroed)}: {column} is often 0, which is far off its scale elsewhere. "
             'If 0 stands for "missing", empty those cells.'
         )
     if far and not (zeroed and len(numbers) == 2):
         yield (
-            f"{sites(far)}: {column} is on another scale than elsewhere "
+            f"{named_sites(far)}: {column} is on another scale than elsewhere "
             f"({next(iter(far.values()))}). Check its unit."
         )
 

@@ -1,23 +1,21 @@
-"""Asks sites by name, and turns every way of getting no answer into a named reason."""
+"""Asks sites through Flower, and turns every way of getting no answer into a named reason."""
 
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedtab.errors import FedtabError, quote_some
-from fedtab.protocol.messages import Hello, Receipt, Request, pack, payload_bytes, unpack
-from fedtab.protocol.transport import TTL_MARGIN, ErrorCode
-from serverapp.events import say
+from fedtab.protocol.messages import ErrorCode, Hello, Receipt, Request
+from fedtab.protocol.transport import TTL_MARGIN, pack, payload_bytes, unpack
+from serverapp.sites import Answer, Miss
 
 T = TypeVar("T")
 _GRACE = 3.0  # A site cuts its worker off at the timeout, and its reason should still arrive.
 _POLL = 0.01
-_ROLL_CALL_POLL = 0.2
-_SETTLE = 3.0
 _LOST = "the message was lost on the way, or its SuperNode restarted"
 _FLOWER_REASONS: dict[int, str] = {
     ErrorCode.OFFLINE: "it went offline: its SuperNode ended, or the network is down",
@@ -26,60 +24,14 @@ _FLOWER_REASONS: dict[int, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Answer(Generic[T]):
-    value: T
-    receipt: Receipt
-    bytes_sent: int
-    bytes_received: int
-
-
-@dataclass(frozen=True)
-class Miss:
-    """Why a site gave no usable answer."""
-
-    reason: str
-    final: bool = False
-    """Asking the same again can't help."""
-
-
 @dataclass
-class Federation:
+class FlowerSites:
     grid: Grid
     timeout: float
     _names: dict[int, str] = field(default_factory=dict)
     _online: dict[str, int] = field(default_factory=dict)
     _overdue: dict[str, str] = field(default_factory=dict)
     """Sites by the id of a message that they didn't answer in time, and still haven't."""
-
-    def roll_call(self, expected: tuple[str, ...], need: int | None, seconds: float) -> list[str]:
-        """Wait for the expected sites; after `seconds`, make do with `need` of them.
-
-        If nobody knows whom to expect, wait for `need` sites, or else until no more arrive.
-        """
-        changed = began = time.monotonic()
-        present: list[str] | None = None
-        while True:
-            before, now = present, time.monotonic()
-            present = [site for site in self.available() if site in expected or not expected]
-            absent = [site for site in expected if site not in present]
-            changed = changed if present == before else now
-            settled = len(present) >= need if need else present and now - changed > _SETTLE
-            if not absent if expected else settled:
-                return present
-            if present != before:
-                awaited = quote_some(absent) if absent else "sites to come online"
-                say(f"Waiting up to {seconds - (now - began):.0f} s for {awaited}")
-            if now - began >= seconds:
-                break
-            time.sleep(_ROLL_CALL_POLL)
-        if len(present) >= (need or len(expected) or 1):
-            return present
-        who = quote_some(absent) if absent else "enough sites"
-        raise FedtabError(
-            f"{who} didn't come online within wait-timeout = {seconds:g} s ({len(present)} did). "
-            "Start them and see `fedtab status`, or set min-sites to go on without them."
-        )
 
     def available(self) -> list[str]:
         """The sites that are online, and not still busy with a message that we gave up on."""
@@ -98,7 +50,6 @@ class Federation:
         return sorted(self._online.keys() - self._overdue.values())
 
     def ask(self, requests: Mapping[str, Request[T]], group: int) -> dict[str, Answer[T] | Miss]:
-        """One exchange, which ends by the timeout at the latest. The result is sorted by site."""
         # While all goes well, the SuperLink's error replies are all the news that we need.
         if self._overdue or not requests.keys() <= self._online.keys():
             self.available()

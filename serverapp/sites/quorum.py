@@ -1,4 +1,4 @@
-"""Gets enough sound answers to go on, and records each site that failed to give one."""
+"""Gets enough valid answers to go on, and records each site that failed to give one."""
 
 import hashlib
 import time
@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from fedtab.errors import FedtabError, quote, quote_some
+from fedtab.base.processes import wait_for
+from fedtab.errors import FedtabError, named_sites, quote, quote_some
 from fedtab.protocol.messages import Request
-from serverapp.events import say
+from serverapp.events import Events, Note, Warned
 from serverapp.record import Cost, Failure, Record
-from serverapp.sites.flower import Answer, Federation, Miss
+from serverapp.sites import Answer, Miss, Sites
 
 T = TypeVar("T")
 _MOST_ATTEMPTS = 3
-_POLL = 0.2
+_POLL, _SETTLE = 0.2, 3.0
 _CHANGED = "its file has changed since the run began. Put the old file back, or start a new run."
 _DROPPED = Miss("it dropped out, as site-dropout asks")
 
@@ -26,10 +27,43 @@ def drops_out(rate: float, seed: int, site: str, round_: int) -> bool:
     return int.from_bytes(drawn[:6]) < rate * 2**48
 
 
+def roll_call(
+    sites: Sites, emit: Events, expected: tuple[str, ...], need: int | None, seconds: float
+) -> list[str]:
+    """Wait for the expected sites; after `seconds`, make do with `need` of them.
+
+    If nobody knows whom to expect, wait for `need` sites, or else until no more arrive.
+    """
+    changed = began = time.monotonic()
+    present: list[str] | None = None
+    while True:
+        before, now = present, time.monotonic()
+        present = [site for site in sites.available() if site in expected or not expected]
+        absent = [site for site in expected if site not in present]
+        changed = changed if present == before else now
+        settled = len(present) >= need if need else present and now - changed > _SETTLE
+        if not absent if expected else settled:
+            return present
+        if present != before:
+            awaited = quote_some(absent) if absent else "sites to come online"
+            emit(Note(f"Waiting up to {seconds - (now - began):.0f} s for {awaited}"))
+        if now - began >= seconds:
+            break
+        time.sleep(_POLL)
+    if len(present) >= (need or len(expected) or 1):
+        return present
+    who = quote_some(absent) if absent else "enough sites"
+    raise FedtabError(
+        f"{who} didn't come online within wait-timeout = {seconds:g} s ({len(present)} did). "
+        "Start them and see `fedtab status`, or set min-sites to go on without them."
+    )
+
+
 @dataclass
 class Quorum:
-    federation: Federation
+    sites: Sites
     record: Record
+    emit: Events
     _said: dict[str, str] = field(default_factory=dict)
 
     def gather(
@@ -37,10 +71,10 @@ class Quorum:
         requests: Mapping[str, Request[T]],
         need: int,
         round_: int,
-        fault: Callable[[str, T], str | None] = lambda site, value: None,
+        validate: Callable[[str, T], None] = lambda site, value: None,
         dropped: Iterable[str] = (),
     ) -> dict[str, T]:
-        """Ask every site once. With fewer than `need` sound answers, ask the others again as they
+        """Ask every site once. With fewer than `need` valid answers, ask the others again as they
         come back, for up to wait-timeout. The result is sorted by site."""
         answers: dict[str, T] = {}
         misses = dict.fromkeys(dropped, _DROPPED)
@@ -50,16 +84,14 @@ class Quorum:
         asking = [site for site in requests if site not in misses]
         while True:
             attempts.update(asking)
-            for site, result in self.federation.ask(
-                {s: requests[s] for s in asking}, round_
-            ).items():
-                if isinstance(result := self._vetted(site, result, fault), Miss):
+            for site, result in self.sites.ask({s: requests[s] for s in asking}, round_).items():
+                if isinstance(result := self._vetted(site, result, validate), Miss):
                     misses[site] = result
                     self.note_failure(site, round_, result.reason)
                     continue
                 answers[site] = result.value
                 if misses.pop(site, None) or self._said.get(site):
-                    say(f"Site {quote(site)} is back in round {round_}")
+                    self.emit(Note(f"Site {quote(site)} is back in round {round_}"))
                 self._said.pop(site, None)
             if len(answers) >= need:
                 return dict(sorted(answers.items()))
@@ -74,11 +106,11 @@ class Quorum:
             self.record.failures.append(failure)
         if self._said.get(site) != reason:
             when = f" in round {round_}" if round_ else ""
-            say(f"warning: site {quote(site)} failed{when}: {reason}")
+            self.emit(Warned(f"site {quote(site)} failed{when}: {reason}"))
         self._said[site] = reason
 
     def _vetted(
-        self, site: str, result: Answer[T] | Miss, fault: Callable[[str, T], str | None]
+        self, site: str, result: Answer[T] | Miss, validate: Callable[[str, T], None]
     ) -> Answer[T] | Miss:
         if isinstance(result, Miss):
             return result
@@ -91,21 +123,22 @@ class Quorum:
         )
         if self.record.fingerprints.setdefault(site, receipt.fingerprint) != receipt.fingerprint:
             return Miss(_CHANGED, final=True)
-        reason = fault(site, result.value)
-        return Miss(reason, final=True) if reason else result
+        try:
+            validate(site, result.value)
+        except FedtabError as error:
+            return Miss(str(error), final=True)
+        return result
 
     def _await_return(self, sites: list[str]) -> list[str]:
+        def back() -> list[str]:
+            return [site for site in self.sites.available() if site in sites]
+
+        if found := back():
+            return found
         seconds = self.record.config.wait_timeout
-        deadline = time.monotonic() + seconds
-        announced = False
-        while not (back := [site for site in self.federation.available() if site in sites]):
-            if time.monotonic() > deadline:
-                break
-            if not announced:
-                say(f"Too few sites to go on. Waiting up to {seconds:g} s for {quote_some(sites)}")
-                announced = True
-            time.sleep(_POLL)
-        return back
+        wait = f"Waiting up to {seconds:g} s for {quote_some(sites)}"
+        self.emit(Note(f"Too few sites to go on. {wait}"))
+        return wait_for(back, seconds, _POLL)
 
 
 def _shortfall(got: int, asked: int, need: int, round_: int, misses: dict[str, Miss]) -> str:
@@ -115,5 +148,5 @@ def _shortfall(got: int, asked: int, need: int, round_: int, misses: dict[str, M
     what = f"round {round_} lost its quorum" if round_ else "the run can't start"
     lines = [f"{what}: it needs {need} of the {asked} sites, and {got} gave a usable answer."]
     for reason, sites in by_reason.items():
-        lines.append(f"  site{'s' * (len(sites) > 1)} {quote_some(sites, 20)}: {reason}")
+        lines.append(f"  {named_sites(sites, 20)}: {reason}")
     return "\n".join(lines)

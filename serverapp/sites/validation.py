@@ -1,67 +1,85 @@
-"""Checks on a site's update, before anything is computed from it."""
-
-import math
-from typing import Any
+"""Checks on a site's reply, before anything is computed from it. Each raises its reason."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fedtab.base.arrays import Array
+from fedtab.data.profile import Profile
+from fedtab.errors import FedtabError
+from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.rounds import Instruction, Prototypes, Update
+from fedtab.scoring.scores import Scores
+from fedtab.tasks.task import Task
 
 _VERSION = "Check that the site runs the same version of the app."
+_IMPOSSIBLE = "its scores hold NaN, or have impossible counts or shapes"
 
 
-def fault(update: Update, instruction: Instruction, most_rows: int) -> str | None:
-    """Why the update must be left out, or None if it is sound.
-
-    `most_rows` is the number of training rows in the site's profile.
-    """
-    if not instruction.train:
-        return None
-    if not 0 < update.rows <= most_rows:
-        return f"its row count, {update.rows:,}, is impossible: it has 1 to {most_rows:,} rows."
-    arrays = {
-        "weights": (update.weights, instruction.weights),
-        "Adam moments": (update.moments, instruction.moments),
-        "mean gradients": (update.gradient, instruction.correction),
-    }
-    for name, (given, sent) in arrays.items():
-        if problem := _array_fault(name, given, None if sent is None else sent.shape):
-            return problem
-    if not math.isfinite(update.train_loss):
-        return _diverged("losses")
-    if update.moments is not None and (update.moments < 0).any():
-        return f"its Adam moments are negative. {_VERSION}"
-    return _prototype_fault(update.prototypes, instruction.prototypes, update.rows)
+def validate_update(update: Update, sent: Instruction, task: Task, profile: Profile) -> None:
+    if sent.train:
+        if not 0 < update.rows <= (most := profile.train_rows):
+            raise FedtabError(
+                f"its row count, {update.rows:,}, is impossible: it has 1 to {most:,} rows."
+            )
+        _validate_array("weights", update.weights, sent.weights)
+        _validate_array("second moments", update.second_moment, sent.second_moment)
+        _validate_array("mean gradients", update.gradient, sent.control_variate)
+        _validate_finite("losses", update.train_loss)
+        if update.second_moment is not None and (update.second_moment < 0).any():
+            raise FedtabError(f"its second moments are negative. {_VERSION}")
+        _validate_prototypes(update.prototypes, sent.prototypes, update.rows)
+    validate_scores(update.validation, task, profile)
 
 
-def _array_fault(
-    name: str, array: NDArray[Any] | None, shape: tuple[int, ...] | None
-) -> str | None:
-    if array is None or shape is None:
-        if array is None and shape is None:
-            return None
-        return f"its {name} {'are missing' if array is None else 'were not asked for'}. {_VERSION}"
-    if array.shape != shape or array.dtype != np.float32:
-        found = f"{array.dtype} {list(array.shape)}"
-        return f"its {name} have the wrong shape: {found}, not float32 {list(shape)}. {_VERSION}"
-    return None if np.isfinite(array).all() else _diverged(name)
+def validate_assessment(found: Assessment, task: Task, profile: Profile) -> None:
+    validate_scores(found.test, task, profile)
+    validate_scores(found.validation, task, profile)
+    numbers = [*found.importance.values()]
+    numbers += [mean for group in found.by_prediction + found.by_error for mean in group.means]
+    if one := found.comparison:
+        numbers += [one.together, one.alone, one.low, one.high]
+    if not (
+        all(len(group.means) == 2 and group.rows > 0 for group in found.by_prediction)
+        and all(len(group.means) == 1 and group.rows > 0 for group in found.by_error)
+        and np.isfinite(numbers).all()
+        and found.importance.keys() <= task.schema.groups.keys()
+        and (one is None or (one.metric == task.headline and found.test))
+    ):
+        raise FedtabError(_IMPOSSIBLE)
 
 
-def _prototype_fault(given: Prototypes | None, sent: Prototypes | None, rows: int) -> str | None:
-    if given is None or sent is None:
-        means, shape = given.means if given else None, sent.means.shape if sent else None
-        return _array_fault("prototypes", means, shape)
-    classes, width = sent.means.shape
-    if not width and given.means.ndim == 2:  # The coordinator learns the width in the first round.
-        width = max(1, given.means.shape[1])
-    counts = given.counts
-    if counts.shape != (classes,) or counts.dtype != np.int64:
-        return f"its class counts have the wrong shape. {_VERSION}"
-    if counts.min() < 0 or sum(counts.tolist()) > rows:
-        return f"its class counts are impossible for {rows:,} rows."
-    return _array_fault("prototypes", given.means, (classes, width))
+def validate_scores(scores: Scores | None, task: Task, profile: Profile) -> None:
+    most = profile.train_rows + profile.validation_rows + profile.test_rows
+    if scores and not (
+        0 < scores.rows <= most and 0 <= scores.loss < np.inf and task.validate_scores(scores)
+    ):
+        raise FedtabError(_IMPOSSIBLE)
 
 
-def _diverged(name: str) -> str:
-    return f"its {name} hold NaN or infinity: training diverged there. Set a lower learning-rate."
+def _validate_prototypes(given: Prototypes | None, sent: Prototypes | None, rows: int) -> None:
+    like = sent.means if sent else None
+    if given and like is not None:
+        if given.counts.shape != (len(like),) or given.counts.dtype != np.int64:
+            raise FedtabError(f"its class counts have the wrong shape. {_VERSION}")
+        if given.counts.min() < 0 or sum(given.counts.tolist()) > rows:
+            raise FedtabError(f"its class counts are impossible for {rows:,} rows.")
+        if not like.size and given.means.ndim == 2:  # The first round tells the width.
+            like = np.empty((len(like), max(1, given.means.shape[1])), np.float32)
+    _validate_array("prototypes", given.means if given else None, like)
+
+
+def _validate_array(name: str, array: Array | None, like: Array | None) -> None:
+    if array is not None and like is not None:
+        if array.shape != like.shape or array.dtype != np.float32:
+            shapes = f"{array.dtype} {list(array.shape)}, not float32 {list(like.shape)}"
+            raise FedtabError(f"its {name} have the wrong shape: {shapes}. {_VERSION}")
+        _validate_finite(name, array)
+    elif array is not like:
+        problem = "are missing" if array is None else "were not asked for"
+        raise FedtabError(f"its {name} {problem}. {_VERSION}")
+
+
+def _validate_finite(name: str, values: Array | float) -> None:
+    if not np.isfinite(values).all():
+        raise FedtabError(
+            f"its {name} hold NaN or infinity: training diverged there. Set a lower learning-rate."
+        )

@@ -10,7 +10,7 @@ from fedtab.base import codec, files
 from fedtab.data.profile import Profile
 from fedtab.errors import FedtabError, UsageError
 from fedtab.protocol.messages import Job
-from serverapp.events import say
+from serverapp.events import Events, Warned, print_text
 from serverapp.record import Record
 
 FORMAT_VERSION = b"1"
@@ -54,16 +54,16 @@ class Checkpoints:
             partial.write_bytes(content)
         self._latest_is_damaged = False
 
-    def load(self) -> Record:
+    def load(self, emit: Events = print_text) -> Record:
         self.require()
         for path in (self._latest, self._previous):
             if (record := _read(path)) is not None:
                 if path == self._previous and self._latest.exists():
-                    say(f"warning: {self._latest} is damaged. Using {PREVIOUS} in its place.")
+                    emit(Warned(f"{self._latest} is damaged. Using {PREVIOUS} in its place."))
                     self._latest_is_damaged = True
                 return record
         raise FedtabError(
-            f"the checkpoint {self._latest} is damaged, and there is no sound one before it. "
+            f"the checkpoint {self._latest} is damaged, and there is no whole one before it. "
             "Restore it from a copy, or start a new run."
         )
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from fedtab.base.settings import Value
 from fedtab.errors import UsageError
-from fedtab.training.config import RunConfig, Value, config_values, parse_config
+from fedtab.training.config import RunConfig, config_values, parse_config
 
 _MAY_CHANGE = (
     "num-server-rounds",

@@ -5,17 +5,15 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from fedtab.data.schema import Schema
-from fedtab.protocol.assessment import Assessment, headline_metric
+from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.plan import describe
 from fedtab.scoring.scores import merge
+from fedtab.tasks import METRICS, task_of
+from fedtab.tasks.task import Task
 from fedtab.training.config import config_values
 from serverapp.record import Cost, Record
 from serverapp.summary import data, quality
 from serverapp.summary.disclosure import disclosed
-from serverapp.summary.wording import verdict
-
-__all__ = ["summarise", "verdict"]
 
 FORMAT_VERSION = 1
 
@@ -23,6 +21,7 @@ FORMAT_VERSION = 1
 def summarise(record: Record) -> dict[str, Any]:
     """Strict JSON, for a record at any stage. One that is still running counts as interrupted."""
     schema = record.job.schema if record.job else None
+    task = task_of(schema) if schema else None
     completed = record.status == "completed"
     best = record.learning.best if record.learning else None
     best_round = best.round if best else len(record.rounds) if completed else None
@@ -39,10 +38,10 @@ def summarise(record: Record) -> dict[str, Any]:
         "rounds": len(record.rounds),
         "best_round": best_round,
         "threshold": best.threshold if best else None,
-        **_scores(record, schema, best_round),
-        "sites": _sites(record),
+        **_scores(record, task, best_round),
+        "sites": _sites(record, task),
         "failures": [asdict(failure) for failure in record.failures],
-        "history": _history(record, schema),
+        "history": _history(record, task),
         "data": data.summarise(record, schema),
         "disclosed": disclosed(record),
         "plan": describe(record.job.plan) if record.job else None,
@@ -53,7 +52,7 @@ def summarise(record: Record) -> dict[str, Any]:
     return dict(_strict(summary))
 
 
-def _scores(record: Record, schema: Schema | None, best_round: int | None) -> dict[str, Any]:
+def _scores(record: Record, task: Task | None, best_round: int | None) -> dict[str, Any]:
     """The chosen model's figures. The headline is from the most trustworthy rows that there are."""
     sites = [one for _, one in sorted(record.assessments.items())]
     policies = [profile.min_count for profile in record.profiles.values()]
@@ -64,7 +63,8 @@ def _scores(record: Record, schema: Schema | None, best_round: int | None) -> di
         "validation": merge(one.validation for one in sites),
     }
     final = {
-        name: quality.shown(one, 1 if name == "server" else least) for name, one in scores.items()
+        name: task.metrics(one, 1 if name == "server" else least) if task and one else {}
+        for name, one in scores.items()
     }
     if best_round and not sites:
         past = record.rounds[best_round - 1]
@@ -77,24 +77,22 @@ def _scores(record: Record, schema: Schema | None, best_round: int | None) -> di
         "quality": None,
     }
     for source, basis in scores.items():
-        if schema and basis and final[source]:
-            metric = (
-                headline_metric(schema) if headline_metric(schema) in final[source] else "accuracy"
-            )
+        if task and basis and final[source]:
+            metric = task.headline if task.headline in final[source] else task.basic_metric
             headline = {
                 "metric": metric,
                 "value": final[source][metric],
-                "baseline": quality.baseline(schema, basis, metric),
+                "baseline": task.baseline(basis, metric),
                 "alone": quality.alone(sites, metric),
                 "source": source,
                 "rows": basis.rows,
             }
-            details = quality.summarise(schema, basis, sites, least)
+            details = quality.summarise(task, basis, sites, least)
             return found | {"headline": headline, "quality": details}
     return found
 
 
-def _sites(record: Record) -> dict[str, Any]:
+def _sites(record: Record, task: Task | None) -> dict[str, Any]:
     failed = (failure.site for failure in record.failures if failure.site)
     present: dict[str, list[int]] = {}
     for past in record.rounds:
@@ -105,7 +103,7 @@ def _sites(record: Record) -> dict[str, Any]:
         profile, assessment = record.profiles.get(name), record.assessments.get(name)
         sites[name] = {
             "train_rows": profile.train_rows if profile else None,
-            **_results(assessment),
+            **_results(assessment, task),
             "rounds": len(present.get(name, ())),
             "round_spans": _spans(present.get(name, ())),
             **asdict(record.costs.get(name, Cost())),
@@ -113,14 +111,16 @@ def _sites(record: Record) -> dict[str, Any]:
     return sites
 
 
-def _results(assessment: Assessment | None) -> dict[str, Any]:
+def _results(assessment: Assessment | None, task: Task | None) -> dict[str, Any]:
     found = assessment or Assessment(0)
-    comparison = found.comparison
+    comparison = None
+    if one := found.comparison:
+        gain = METRICS[one.metric].gain(one.together, one.alone)
+        comparison = {**asdict(one), "gain": gain, "verdict": one.verdict}
     return {
         "test_rows": found.test.rows if found.test else None,
-        "metrics": quality.shown(found.test, found.min_count),
-        "comparison": comparison
-        and {**asdict(comparison), "gain": comparison.gain, "verdict": comparison.verdict},
+        "metrics": task.metrics(found.test, found.min_count) if task and found.test else {},
+        "comparison": comparison,
         "not_compared": (found.not_compared or None) if assessment else "absent",
     }
 
@@ -136,23 +136,21 @@ def _spans(numbers: Iterable[int]) -> list[list[int]]:
     return spans
 
 
-def _history(record: Record, schema: Schema | None) -> dict[str, Any]:
+def _history(record: Record, task: Task | None) -> dict[str, Any]:
     """A list for each figure, with an entry for each round."""
 
     def columns(rows: list[dict[str, float]], names: Iterable[str]) -> dict[str, Any]:
         return {n: [row.get(n) for row in rows] for n in names if any(n in row for row in rows)}
 
     rounds = record.rounds
-    everything = ("loss", "accuracy", "f1", "auroc", "auprc", "rmse", "mae", "r2")
-    # One site's AUPRC may rest on fewer positives than its policy allows.
-    by_site = ("loss", "rmse" if schema and schema.task == "regression" else "accuracy")
+    by_site = ("loss", task.basic_metric) if task else ()
     return {
-        "metric": headline_metric(schema) if schema else None,
+        "metric": task.headline if task else None,
         "round": [past.number for past in rounds],
         "seconds": [past.seconds for past in rounds],
         "train_loss": [past.train_loss for past in rounds],
-        "validation": columns([past.metrics for past in rounds], everything),
-        "server": columns([past.server_metrics for past in rounds], everything),
+        "validation": columns([past.metrics for past in rounds], METRICS),
+        "server": columns([past.server_metrics for past in rounds], METRICS),
         "sites": {
             name: columns([past.site_metrics.get(name, {}) for past in rounds], by_site)
             for name in sorted(record.profiles)

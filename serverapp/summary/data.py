@@ -53,7 +53,7 @@ def summarise(record: Record, schema: Schema | None) -> dict[str, Any]:
 
 def _labels(profile: Profile, schema: Schema) -> dict[str, float]:
     """Training rows by class, for those that the site named; or the target's mean and spread."""
-    if schema.task == "regression":
+    if not schema.classes:
         numbers = profile.label.numbers
         return {"mean": numbers.mean, "std": numbers.std} if numbers else {}
     counts = profile.label_counts
@@ -95,7 +95,7 @@ def _between(sites: dict[str, Numbers]) -> _Difference | None:
         return None
     mean = sum(one.mean * one.count for one in sites.values()) / rows
     between = sum(one.count * (one.mean - mean) * (one.mean - mean) for one in sites.values())
-    total = between + sum(one.squares for one in sites.values())
+    total = between + sum(one.sum_of_squares for one in sites.values())
     if not 1e-24 * rows * mean * mean < total < float("inf"):
         return None
     means = {site: one.mean for site, one in sites.items()}

@@ -1,11 +1,13 @@
 """The kinds of information that left the sites, for as far as the run got.
 
-tests/unit/test_summary.py fails when a message gains a field, so that this list is kept true.
+A test fails when a message gains a field, so that this list is kept true.
 """
 
 from collections.abc import Iterable
 from typing import Any
 
+from fedtab.strategies import STRATEGIES
+from fedtab.tasks import task_of
 from serverapp.record import Record
 
 
@@ -34,34 +36,21 @@ def disclosed(record: Record) -> list[dict[str, Any]]:
         "that enough rows share, with its count.",
     )
     if record.job:
-        plan, regression = record.job.plan, record.job.schema.task == "regression"
+        plan, task = record.job.plan, task_of(record.job.schema)
         trained = {site for past in record.rounds for site in past.sites}
-        extras = {
-            " The optimiser's running mean of squared gradients.": plan.shared_moments,
-            " The mean gradient.": plan.strategy == "scaffold",
-            " For each class with enough rows, its count and its mean inside the model.": (
-                plan.strategy == "fedproto"
-            ),
-        }
+        adam = " The optimiser's running mean of squared gradients."
         add(
             trained,
             "Model updates",
             "In each round, the model's weights after training at the site, its row count and its "
-            "training loss." + "".join(words for words, sent in extras.items() if sent),
+            f"training loss.{adam if plan.shared_second_moment else ''}"
+            + STRATEGIES[plan.strategy].disclosure,
         )
         tested = {site: one for site, one in record.assessments.items() if one.test}
         add(
             {site for past in record.rounds for site in past.site_metrics} | tested.keys(),
             "Scores",
-            "On validation rows in each round and on test rows at the end: "
-            + (
-                "sums of errors and of targets. At the end, also the mean prediction, target and "
-                "error of groups of rows."
-                if regression
-                else "the total loss, counts of rows by true and predicted class, and counts by "
-                "class in bands of the model's score, which are very narrow at the end. A count "
-                "can be 1: it doesn't name the row, but in a table of few columns can hint at it."
-            ),
+            f"On validation rows in each round and on test rows at the end: {task.disclosure}",
         )
         add(tested, "Column importance", "How much the loss rises when each column is shuffled.")
         add(

@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from fedtab.base.arrays import Array
 from fedtab.data.schema import Schema
 from fedtab.protocol.assessment import Assessment, Group
 from fedtab.scoring import ranking
-from fedtab.scoring.ranking import Array, Tally
-from fedtab.scoring.scores import Scores, class_metrics, metrics
+from fedtab.scoring.classes import class_metrics
+from fedtab.scoring.ranking import Tally
+from fedtab.scoring.scores import Scores
+from fedtab.tasks import METRICS
+from fedtab.tasks.task import Task
 
 # Closer together near 0, where a good model's ROC curve does all its rising.
 _FALSE_ALARMS = np.round(np.linspace(0, 1, 101) ** 2, 4)
@@ -22,49 +26,31 @@ _MOST_POINTS = 20
 _BY_CLASS = ("precision", "recall", "f1", "auroc", "auprc")
 
 
-def shown(scores: Scores | None, least: int) -> dict[str, float]:
-    """The metrics, without those that rest on too few rows of one of two classes."""
-    if scores is None:
-        return {}
-    found = metrics(scores)
-    if scores.classes == 2 and class_metrics(scores)["rows"].min() < least:
-        return {name: found[name] for name in ("loss", "accuracy")}
-    return found
-
-
-def baseline(schema: Schema, scores: Scores, metric: str) -> float:
-    """The metric of always giving the training rows' mean, or their commonest class."""
-    if errors := scores.errors:
-        return float(np.sqrt(errors.target_squared / scores.rows) * errors.scale)
-    given = 1 if metric == "auprc" else np.argmax(schema.class_counts)
-    return float(class_metrics(scores)["rows"][given] / scores.rows)
-
-
 def alone(assessments: list[Assessment], metric: str) -> float | None:
     """The metric over all test rows, each scored by its own site's lone model.
 
-    None unless every site with test scores compared, and for AUPRC, which can't be averaged.
+    None unless every site with test scores compared, and for a metric that can't be averaged.
     """
     tested = [(one.test.rows, one.comparison) for one in assessments if one.test]
     found = [(rows, one.alone) for rows, one in tested if one and one.metric == metric]
-    if metric == "auprc" or not found or len(found) < len(tested):
+    if not (power := METRICS[metric].power) or not found or len(found) < len(tested):
         return None
-    power, (rows, values) = 2 if metric == "rmse" else 1, np.transpose(found)
+    rows, values = np.transpose(found)
     return float(np.average(values**power, weights=rows) ** (1 / power))
 
 
 def summarise(
-    schema: Schema, scores: Scores, assessments: list[Assessment], least: int
+    task: Task, scores: Scores, assessments: list[Assessment], least: int
 ) -> dict[str, Any]:
     found: dict[str, Any] = {"importance": _importance(assessments)}
-    if schema.task == "regression":
-        return found | _errors(schema, assessments)
+    if not task.has_classes:
+        return found | _errors(task.schema, assessments)
     assert scores.confusion is not None
     by_class = class_metrics(scores)
     enough = by_class["rows"] >= least
     columns = {name: by_class[name].tolist() for name in _BY_CLASS}
     found["classes"] = {
-        schema.classes[index]: {"rows": int(by_class["rows"][index])}
+        task.schema.classes[index]: {"rows": int(by_class["rows"][index])}
         | {name: columns[name][index] for name in _BY_CLASS}
         for index in np.flatnonzero(enough)
     }

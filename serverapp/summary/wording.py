@@ -1,30 +1,15 @@
 """A summary in plain words and round numbers, for the terminal and the page alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+from fedtab.errors import counted, printable
+from fedtab.tasks import METRICS
 
 Summary = dict[str, Any]
 
-METRIC_NAMES = {
-    "accuracy": "Right answers",
-    "auprc": "Detection score (AUPRC)",
-    "rmse": "Typical error (RMSE)",
-    "loss": "Loss",
-}
-ROW_NAMES = {
-    "test": "test row",
-    "server": "coordinator's validation row",
-    "validation": "validation row",
-}
 _MOST_NAMES, _LONGEST_NAME = 4, 60
-
-
-def printable(text: str) -> str:
-    """Spell out control codes, but for line ends, so that nobody's text can act on a screen."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c in "\n\xa0" else ascii(c)[1:-1] for c in text)
 
 
 def named(name: str) -> str:
@@ -35,10 +20,6 @@ def named(name: str) -> str:
 
 def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def which(names: Sequence[str], among: int) -> str:
@@ -71,9 +52,13 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def figure(metric: str, value: float | None) -> str:
-    if metric in ("accuracy", "precision", "recall"):
+    if (scale := METRICS[metric].scale) == "share":
         return percent(value)
-    return number(value) if value is None or metric in ("rmse", "mae", "loss") else f"{value:.3f}"
+    return number(value) if value is None or scale == "error" else f"{value:.3f}"
+
+
+def glossed(metrics: Iterable[str]) -> str:
+    return " ".join(f"{METRICS[key].name} is {METRICS[key].gloss}." for key in metrics)
 
 
 def outcome(summary: Summary) -> str:
@@ -88,26 +73,20 @@ def outcome(summary: Summary) -> str:
         "server": f"the coordinator's {counted(headline['rows'], 'validation row')}",
         "validation": f"the {counted(headline['rows'], 'validation row')} that it was chosen on",
     }[headline["source"]]
-    if metric == "accuracy":
-        words = (
-            f"The model is right on {value} of {rows}. "
-            f"Always giving the commonest answer would score {baseline}."
+    about, subject = METRICS[metric], "The model"
+    if metric == "auprc":
+        subject = f"At picking out the rare {named(summary['classes'][1])} cases, the model"
+    claim = f"has {about.name} {value} ({about.gloss}) on"
+    if about.scale == "share":
+        claim = f"is right on {value} of"
+    words = f"{subject} {claim} {rows}. {about.baseline} would score {baseline}."
+    rare = metric == "auprc" and summary["quality"]["classes"].get(summary["classes"][1])
+    if rare and rare["precision"] is not None:
+        words += (
+            f" It finds {percent(rare['recall'], 0)} of those cases (sensitivity), and "
+            f"{percent(rare['precision'], 0)} of its alarms are real (precision, or PPV)."
         )
-    elif metric == "rmse":
-        words = (
-            f"The model is typically off by {value} on {rows}. "
-            f"Always guessing the average would be off by {baseline}."
-        )
-    else:
-        words = (
-            f"At picking out the rare {named(summary['classes'][1])} cases, the model scores "
-            f"{value} out of 1 on {rows}. Picking at random would score {baseline}."
-        )
-        rare = summary["quality"]["classes"].get(summary["classes"][1])
-        if rare and rare["precision"] is not None:
-            found, right = percent(rare["recall"], 0), percent(rare["precision"], 0)
-            words += f" It finds {found} of those cases, and {right} of its alarms are real."
-    if (headline["value"] - headline["baseline"]) * (-1 if metric == "rmse" else 1) <= 0:
+    if about.gain(headline["value"], headline["baseline"]) <= 0:
         words += " The model is no better than guessing."
     return words
 

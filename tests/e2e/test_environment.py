@@ -1,9 +1,12 @@
 """The main job in the environment of a user who has set up much for other programs."""
 
+import subprocess
+import sys
+
 import pytest
 
 from deploy.services.processes import free_port
-from tests.e2e.harness import QUICK, summary_of, write_sites
+from tests.e2e.harness import QUICK, ROOT, summary_of, write_sites
 
 ROUNDS = f"{QUICK} num-server-rounds=2"
 
@@ -15,11 +18,16 @@ def user(checkout):
     (home / ".keras" / "keras.json").write_text('{"backend": "jax", "floatx": "float64"}')
     temporary.mkdir()
     write_sites(checkout.folder / "data", ["only"])
+    own = "raise AssertionError('a module of the user was imported')"
+    for path in ("deploy.py", "lib/deploy/__init__.py", "lib/serverapp.py", "lib/clientapp.py"):
+        (checkout.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (checkout.folder / path).write_text(own)
     dead = f"me:SECRET#1@127.0.0.1:{free_port()}"
     checkout.env = {
         name: value for name, value in checkout.env.items() if not name.startswith("KERAS_")
     } | {
         "HOME": str(home),
+        "PYTHONPATH": str(checkout.folder / "lib"),
         "TMPDIR": str(temporary),
         "KERAS_X64_MODE": "on",
         "KERAS_NNX_ENABLED": "true",
@@ -45,3 +53,14 @@ def test_a_deployment_trains_by_both_commands_and_predicts(user):
 def test_a_simulation_trains(user):
     user.run("fedtab", "run", "data", "--simulate", "--out", "run", "-c", ROUNDS)
     assert summary_of(user.folder / "run")["status"] == "completed"
+
+
+def test_the_library_leaves_the_users_own_deploy_module_alone(tmp_path):
+    (tmp_path / "deploy.py").write_text("MINE = True")
+    run = ROOT / "tests" / "stored" / "format-1" / "runs" / "binary"
+    script = (
+        "import fedtab, sys; run = sys.argv[1]\n"
+        "fedtab.load(run).predict(fedtab.read_table(run + '/rows.csv'))\n"
+        "from deploy import MINE"
+    )
+    assert subprocess.run([sys.executable, "-c", script, run], cwd=tmp_path).returncode == 0

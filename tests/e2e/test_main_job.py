@@ -73,8 +73,13 @@ def test_flwr_run_trains_on_what_up_started_and_edits_take_effect(checkout):
         "import keras\n\ndef build(inputs, outputs):\n"
         "    return keras.Sequential([keras.Input((inputs,)), keras.layers.Dense(outputs)])\n"
     )
-    own = "model=mine:build num-server-rounds=2 compare-local=false"
-    checkout.run("fedtab", "run", "--on", "local-deployment", "-c", own)
+    own = "num-server-rounds=2 compare-local=false model="
+    checkout.run("fedtab", "run", "--on", "local-deployment", "-c", f"{own}mine:build")
+    (checkout.folder / "mine.py").rename(checkout.folder / "fedtab" / "mine.py")
+    checkout.run("fedtab", "run", "--on", "local-deployment", "-c", f"{own}fedtab.mine:build")
+    log = checkout.run("fedtab", "logs").stdout
+    assert "\nround 2/2: " in log
+    assert "fedtab event" not in log
 
     with (checkout.folder / "clientapp" / "training.py").open("a") as training:
         training.write("\nfrom fedtab.errors import FedtabError\n")

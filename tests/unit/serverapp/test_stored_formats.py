@@ -9,8 +9,8 @@ import pytest
 
 import fedtab
 from fedtab.base import codec
-from fedtab.data.encoding import labelled_rows
 from fedtab.networks.learner import learner_for
+from fedtab.tasks.labelled import labelled_rows
 from fedtab.training.learning import chosen
 from serverapp.report import render
 from serverapp.storage.checkpoint import Checkpoints

@@ -14,7 +14,7 @@ from fedtab.base import codec
 from fedtab.data import statistics
 from fedtab.errors import FedtabError
 from fedtab.protocol.policy import Policy
-from fedtab.training.config import TableConfig
+from fedtab.training.config import RunConfig
 from tests.tables import Sites, patients, save
 
 WORD, NUMBER = "Qzxplanted", 73914.628517
@@ -119,7 +119,10 @@ PLANTED_FILES = {
 @pytest.mark.parametrize("name", PLANTED_FILES)
 @pytest.mark.parametrize(
     "config",
-    [TableConfig(), TableConfig(label="yes"), TableConfig(categorical_columns=("income", "age"))],
+    [
+        RunConfig(**c).table
+        for c in ({}, {"label": "yes"}, {"categorical_columns": ("income", "age")})
+    ],
     ids=["default", "a class as the label", "categories"],
 )
 def test_no_planted_cell_is_in_what_a_site_sends(tmp_path, name, config):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedtab.data import statistics
-from fedtab.data.encoding import labelled_rows
 from fedtab.data.schema import read_schema, write_schema
 from fedtab.errors import FedtabError
+from fedtab.tasks.labelled import labelled_rows
 from tests.tables import STYLES, Sites, patients, save
 
 
@@ -34,7 +34,9 @@ def test_pooling_equals_exact_arithmetic(sites, offset):
     exact = [Fraction(value) for value in np.concatenate(arrays)]
     mean = sum(exact) / len(exact)
     assert pooled.mean == pytest.approx(float(mean), rel=1e-15, abs=1e-13)
-    assert pooled.squares == pytest.approx(float(sum((x - mean) ** 2 for x in exact)), rel=1e-12)
+    assert pooled.sum_of_squares == pytest.approx(
+        float(sum((x - mean) ** 2 for x in exact)), rel=1e-12
+    )
 
 
 def test_mean_and_std_are_those_of_the_pooled_training_rows(tmp_path):

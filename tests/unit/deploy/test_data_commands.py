@@ -235,7 +235,7 @@ def test_the_manuals_recipe_for_plain_keras_gives_the_same_outputs(tmp_path, mon
     frame = patients().drop(columns="seen")
     save(frame, tmp_path / "new.csv")
     model = fedtab.load(make_run(tmp_path / "RUN", frame))
-    manual = (Path(__file__).parents[2] / "docs" / "data.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "data.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     exec(manual.split("```python")[-1].partition("```")[0], names := {})
     np.testing.assert_allclose(names["outputs"], model.predict_proba(frame), atol=1e-6)

@@ -15,7 +15,8 @@ from deploy.config.bundle import installed_app
 from deploy.flower.control import build_fab
 from deploy.flower.fleet import HEARTBEAT_SECONDS
 from fedtab.protocol.bundle import read_folder
-from fedtab.protocol.transport import TTL_MARGIN, ErrorCode
+from fedtab.protocol.messages import ErrorCode
+from fedtab.protocol.transport import TTL_MARGIN
 
 # What we replace or reach into, as: our module, Flower's code, the names that code must use.
 RELIED_ON = [

@@ -222,3 +222,19 @@ def test_a_missing_nginx_is_named_with_both_ways_out(lab, monkeypatch):
     monkeypatch.setattr(gateway.shutil, "which", lambda *_, **__: None)
     with pytest.raises(FedtabError, match=r"apt-get install nginx.*--compose"):
         coordinator.up(lab, coordinator.launch_for(lab, None, None, False))
+
+
+def test_all_mistakes_in_a_policy_are_told_at_once_with_a_guess(kit):
+    (kit.folder / "policy.toml").write_text('min-cuont = 9\nmin-rows = "9"\ncode = 2026-01-31\n')
+    with pytest.raises(UsageError) as refusal:
+        kit.policy()
+    assert str(refusal.value).splitlines() == [
+        """can't read policy.toml: it has no key "min-cuont". Did you mean min-count?""",
+        'min-rows must be a whole number, at least 1, but is "9".',
+        'code must be "approved" or "any", but is 2026-01-31.',
+    ]
+
+
+def test_a_new_policy_file_explains_its_rules(kit):
+    text = (kit.folder / "policy.toml").read_text()
+    assert all(f"# {key}: " in text for key in ("code", "min-count", "min-rows"))

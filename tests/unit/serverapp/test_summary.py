@@ -6,16 +6,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedtab.data.profile import Cells, ColumnProfile, Numbers, Profile
-from fedtab.protocol.assessment import Assessment, Comparison
+from fedtab.data.profile import ColumnProfile, Numbers, Profile
+from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.messages import Receipt
 from fedtab.protocol.rounds import Update
-from fedtab.scoring.scores import Scores, score
+from fedtab.scoring.comparison import Comparison
+from fedtab.scoring.scores import Scores
+from fedtab.tables.cells import Cells
 from serverapp.record import Round
 from serverapp.report import render
 from serverapp.summary import summarise
 from serverapp.summary.wording import verdict
-from tests.records import predictions, record_for, schema_for
+from tests.records import predictions, record_for, schema_for, score
 
 SCHEMAS = {
     "binary": schema_for(),
@@ -140,11 +142,11 @@ def test_every_field_that_a_site_sends_is_on_the_list_of_what_left():
     """If this fails, tell of the new field in serverapp/summary/disclosure.py, and add it here."""
     told = {
         Cells: "numbers dates words infinite first_odd_line",
-        Numbers: "count mean squares remainder zeros sketch rows_per_point",
+        Numbers: "count mean sum_of_squares remainder zeros sketch rows_per_point",
         ColumnProfile: "name cells missing distinct whole parts counts reveals_label is_copy",
         Profile: "train_rows label columns header spellings validation_rows test_rows left_out "
         "warnings remarks min_count",
-        Update: "validation weights rows train_loss moments gradient prototypes",
+        Update: "validation weights rows train_loss second_moment gradient prototypes",
         Scores: "rows loss classes confusion histogram errors",
         Assessment: "min_count test validation comparison not_compared unknown_labels importance "
         "by_prediction by_error",
@@ -155,7 +157,7 @@ def test_every_field_that_a_site_sends_is_on_the_list_of_what_left():
 
 
 def test_the_docs_name_every_key():
-    docs = (Path(__file__).parents[2] / "docs" / "report.md").read_text()
+    docs = (Path(__file__).parents[3] / "docs" / "report.md").read_text()
     for kind in ("binary", "regression"):
         summary = summarise(record_for(SCHEMAS[kind], rounds=1))
         parts = [summary[name] for name in ("headline", "history", "quality", "data")]

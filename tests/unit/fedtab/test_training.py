@@ -15,17 +15,19 @@ from clientapp.evaluation.alone import train_alone
 from clientapp.training import batches, train
 from deploy.runs.demo_data import write_digits, write_fraud
 from fedtab.base import codec
-from fedtab.data.encoding import Rows, labelled_rows
+from fedtab.data.inputs import Rows
 from fedtab.data.schema import Feature, Schema
 from fedtab.errors import FedtabError, UsageError
 from fedtab.networks.learner import learner_for
 from fedtab.protocol.messages import Job
-from fedtab.protocol.plan import Plan, describe, make_plan
+from fedtab.protocol.plan import Plan, describe
 from fedtab.protocol.policy import Policy
-from fedtab.protocol.rounds import Instruction
-from fedtab.scoring.scores import metrics, score
-from fedtab.training.config import STRATEGIES, RunConfig
-from fedtab.training.learning import Learning, chosen
+from fedtab.strategies import STRATEGIES
+from fedtab.tasks.labelled import labelled_rows
+from fedtab.training.config import RunConfig
+from fedtab.training.learning import Learning, chosen, instructions, start
+from fedtab.training.planning import make_plan
+from tests.records import measure
 
 SCHEMA = Schema(
     "multiclass",
@@ -61,8 +63,8 @@ def accuracy(sites, learning):
     return (sites.predict(learning, held_out.x).argmax(1) == held_out.y).mean()
 
 
-def flaky(round_, updates):
-    return {site: update for site, update in updates.items() if site != f"site {round_ % 4}"}
+def flaky(round_, site, update):
+    return None if site == f"site {round_ % 4}" else update
 
 
 @pytest.mark.parametrize(
@@ -88,15 +90,16 @@ def test_the_median_withstands_one_site_in_five_where_fedavg_does_not():
     def loss(strategy):
         sites, held_out = federation(replace(MLP, strategy=strategy, rounds=8), 5), rows(500, 99)
         predicted = sites.predict(sites.run(channel=scaled_up("site 0", 10)), held_out.x)
-        return metrics(score(SCHEMA, held_out.y, predicted))["loss"]
+        return measure(SCHEMA, held_out.y, predicted)["loss"]
 
     assert loss("median") < 0.3 < 0.5 < loss("fedavg")
 
 
-def first_update(plan, site="site 0", round_=0, policy=None, splits=None):
-    sites = federation(plan)
-    instruction = Instruction(round_, learner_for(plan, SCHEMA).initial_weights(0))
-    return train(sites.job, instruction, splits or sites.sites["site 0"], site, policy or Policy())
+def first_update(plan, site="site 0", round_=0, splits=None):
+    sites, learner = federation(plan), learner_for(plan, SCHEMA)
+    learning = start(plan, learner.initial_weights(0), learner.trainable_size)
+    sent = replace(instructions(learning, plan, [site])[site], round=round_)
+    return train(learner, sites.job, sent, splits or sites.sites["site 0"], site, Policy())
 
 
 def test_fedprox_keeps_a_site_closer_to_the_model_it_was_sent():
@@ -134,7 +137,9 @@ def test_divergence_is_an_error_that_says_so():
 
 def test_a_site_alone_is_a_federation_of_one():
     one = federation(replace(MLP, local_steps=16, rounds=30, patience=3), sites=1)
-    alone = train_alone(one.job, one.sites["site 0"], "site 0", seconds=600)
+    alone = train_alone(
+        learner_for(one.job.plan, SCHEMA), one.job, one.sites["site 0"], "site 0", seconds=600
+    )
     assert_array_equal(alone, chosen(one.run(), one.job.plan).weights)
 
 
@@ -154,7 +159,12 @@ def test_the_plan_follows_the_config_and_only_its_end_depends_on_the_rounds():
     assert describe(plan) == (
         "model mlp (128-64), fedavg, 10 rounds of 2 epochs, batch size 16, learning rate 0.001"
     )
-    assert (plan.penalty, plan.dropout, plan.averaging, plan.shared_moments) == (0, 0, 0, False)
+    assert (plan.penalty, plan.dropout, plan.averaging, plan.shared_second_moment) == (
+        0,
+        0,
+        0,
+        False,
+    )
     short = make_plan(RunConfig(num_server_rounds=1, patience=1), SCHEMA, {"a": 500})
     assert replace(make_plan(RunConfig(), SCHEMA, {"a": 500}), rounds=1, patience=1) == short
     with pytest.raises(UsageError, match="fedproto"):
@@ -171,7 +181,7 @@ for name in ("auto", "custom"):
     np.save(folder / f"{name}.npy", model(np.load(folder / "x.npy")))
 assert "fedtab" not in sys.modules
 
-from tests.unit.test_training import AUTO, first_update
+from tests.unit.fedtab.test_training import AUTO, first_update
 np.save(folder / "update.npy", first_update(AUTO).weights)
 """
 
@@ -216,11 +226,11 @@ def test_rare_fraud_stays_calibrated_though_one_bank_has_none(tmp_path):
     x, y = (np.concatenate([getattr(s.test, n) for s in demo.sites.values()]) for n in "xy")
     predicted, threshold = demo.predict(learning, x), chosen(learning, demo.job.plan).threshold
     assert predicted[:, 1].mean() == pytest.approx(y.mean(), rel=0.3)
-    assert metrics(score(demo.job.schema, y, predicted, None, threshold))["auprc"] > 10 * y.mean()
+    assert measure(demo.job.schema, y, predicted, threshold=threshold)["auprc"] > 10 * y.mean()
 
     x, y = (np.concatenate([getattr(s.validation, n) for s in demo.sites.values()]) for n in "xy")
     predicted = demo.predict(learning, x)
-    tuned, half = (metrics(score(demo.job.schema, y, predicted, None, t)) for t in (threshold, 0.5))
+    tuned, half = (measure(demo.job.schema, y, predicted, threshold=t) for t in (threshold, 0.5))
     assert tuned["f1"] > half["f1"]
     assert 0 < threshold < 1
     assert threshold != 0.5

@@ -7,16 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from numpy.typing import NDArray
 
 from fedtab.base import codec
+from fedtab.base.arrays import Blob, Doubles
 from fedtab.errors import FedtabError
-from fedtab.protocol.messages import Greeting, Receipt, pack, unpack
+from fedtab.protocol.messages import Greeting, Receipt
+from fedtab.protocol.transport import pack, unpack
 
 
 @dataclass(frozen=True)
 class Inner:
-    global_mean: NDArray[np.float64]
+    global_mean: Doubles
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Outer:
     count: int = 0
     share: float | None = None
     kind: Literal["a", "b"] = "a"
-    raw: bytes = b""
+    raw: Blob = b""
     names: tuple[str, ...] = ()
     inner: dict[str, Inner] = field(default_factory=dict)
 
@@ -63,26 +64,38 @@ def test_several_values_share_one_record():
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
-        (Outer(count=1.5), "Outer.count must be int, not float"),
-        (Outer(count=True), "Outer.count must be int, not bool"),
-        (Outer(kind="c"), "Outer.kind must be one of"),
-        (Outer(names=("a", {"b"})), r"Outer.names\[1\] must be str, not set"),
-        (Outer(inner={"cell": Inner([1.0])}), r"Outer.inner\[0\].global_mean must be an array"),
-        (Inner(np.array([{}])), "Inner.global_mean must be an array of numbers"),
+        (Outer(count=1.5), "Outer.count is malformed.*integer"),
+        (Outer(count=True), "Outer.count is malformed.*integer"),
+        (Outer(kind="c"), "Outer.kind is malformed.*'a' or 'b'"),
+        (Outer(names=("a", {"b"})), "Outer can't hold a set"),
+        (Outer(inner={"cell": Inner([1.0])}), "Outer.inner is malformed.*array"),
+        (Inner(np.array([{}])), "Inner.global_mean is malformed.*array of numbers"),
     ],
 )
 def test_an_unsupported_value_is_refused_by_key_where_it_is_sent(wrong, message):
-    with pytest.raises(FedtabError, match=message):
+    with pytest.raises(FedtabError, match=message) as refusal:
         codec.encode(wrong)
+    assert "cell" not in str(refusal.value)
 
 
 def test_a_pickle_is_never_loaded():
     buffer = io.BytesIO()
     np.save(buffer, np.array([{}]), allow_pickle=True)
     parts = codec.encode(Inner(np.zeros(1))) | {"global_mean": buffer.getvalue()}
-    with pytest.raises(FedtabError, match="damaged"):
+    with pytest.raises(FedtabError, match="malformed"):
         codec.decode(Inner, parts)
 
 
 def test_stored_values_survive_new_and_retired_fields():
     assert codec.from_plain(Outer, {"count": 2, "retired": 1}) == Outer(count=2)
+
+
+@pytest.mark.parametrize("structure", [b"", b"[]", b'{"global_mean": "absent"}', b"{}", "text"])
+def test_damaged_parts_are_refused(structure):
+    with pytest.raises(FedtabError, match="Inner"):
+        codec.decode(Inner, {"structure.json": structure})
+
+
+def test_numbers_that_are_not_finite_come_back():
+    assert unpack(Outer, pack(Outer(share=-np.inf))).share == -np.inf
+    assert np.isnan(unpack(Outer, pack(Outer(share=np.nan))).share)

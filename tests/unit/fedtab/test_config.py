@@ -9,7 +9,7 @@ from fedtab.errors import UsageError
 from fedtab.training.config import RunConfig, config_values, parse_config
 from serverapp.storage.resuming import resumed_config
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def test_pyproject_the_docs_and_the_code_have_the_same_keys():

@@ -43,4 +43,4 @@ def test_a_request_that_cannot_be_met_is_refused_with_both_figures(tmp_path, mon
     (table := tmp_path / "a.csv").touch()
     monkeypatch.setattr(capacity, "available_memory", lambda: 1200 * MB)
     with pytest.raises(FedtabError, match=r"need about [\d,]+ MB of memory, but 1,200 MB is"):
-        getattr(resources, check)([table] * 50)
+        getattr(capacity, check)([table] * 50)

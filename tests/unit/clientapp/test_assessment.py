@@ -7,20 +7,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clientapp.data.table import Splits
-from clientapp.disclosure import grouped
 from clientapp.evaluation import assessment
 from clientapp.evaluation.importance import importance
+from clientapp.release import ClearRelease
+from clientapp.release.min_count import grouped
 from fedtab.base import codec
-from fedtab.data.encoding import Rows
+from fedtab.data.inputs import Rows
 from fedtab.data.schema import Feature
-from fedtab.protocol.assessment import Assessment, Group, sound
-from fedtab.protocol.messages import Job
-from fedtab.protocol.plan import make_plan
+from fedtab.errors import FedtabError
+from fedtab.protocol.assessment import Assessment, Group
+from fedtab.protocol.messages import Finish, Job
 from fedtab.protocol.policy import Policy
 from fedtab.protocol.rounds import Chosen
-from fedtab.scoring.scores import class_metrics, metrics
+from fedtab.scoring.classes import class_metrics
+from fedtab.tasks import task_of
 from fedtab.training.config import RunConfig
-from tests.records import schema_for
+from fedtab.training.planning import make_plan
+from serverapp.sites.validation import validate_assessment
+from tests.records import profile_of, schema_for
 
 GOOD, USELESS = np.float32([1]), np.float32([0])
 
@@ -48,8 +52,9 @@ def assess(monkeypatch):
         monkeypatch.setattr(assessment, "train_alone", lambda *_: alone)
         job = Job(RunConfig().table, schema, make_plan(RunConfig(), schema, {"a": 100}))
         splits = Splits(rows_of(train), rows_of([]), rows_of(test))
-        found = assessment.assess(job, Chosen(1, shared), splits, "a", Policy(), compare, 9)
-        assert sound(found, schema, len(test))
+        found = assessment.assess(Finish(job, Chosen(1, shared), compare), splits, "a", Policy(), 9)
+        validate_assessment(found, task_of(schema), profile_of(len(test)))
+        ClearRelease(Policy()).answer(found, None)
         return codec.decode(Assessment, codec.encode(found))
 
     return run
@@ -67,7 +72,9 @@ def assess(monkeypatch):
 def test_a_site_says_truthfully_whether_joining_helped(assess, schema, y, metric):
     helped = assess(schema, y)
     assert (helped.comparison.metric, helped.comparison.verdict) == (metric, "better")
-    assert helped.comparison.together == pytest.approx(metrics(helped.test)[metric], abs=1e-3)
+    assert helped.comparison.together == pytest.approx(
+        task_of(schema).metrics(helped.test)[metric], abs=1e-3
+    )
     assert helped.comparison == assess(schema, y).comparison
     assert assess(schema, y, USELESS, GOOD).comparison.verdict == "worse"
     assert assess(schema, y, GOOD, GOOD).comparison.verdict == "unclear"
@@ -95,7 +102,7 @@ def test_a_class_that_the_site_may_not_name_is_not_scored(assess):
     assert class_metrics(found.test)["rows"].tolist() == [9, 1, 0]
 
 
-def test_a_malformed_assessment_is_unsound(assess):
+def test_a_malformed_assessment_is_refused(assess):
     schema = schema_for(())
     good = assess(schema, np.linspace(0, 1, 30))
     for change in (
@@ -105,7 +112,8 @@ def test_a_malformed_assessment_is_unsound(assess):
         {"comparison": replace(good.comparison, low=np.inf)},
         {"validation": replace(good.test, rows=0)},
     ):
-        assert not sound(replace(good, **change), schema, 30)
+        with pytest.raises(FedtabError, match="impossible"):
+            validate_assessment(replace(good, **change), task_of(schema), profile_of(30))
 
 
 @given(st.lists(st.just(0) | st.just(0) | st.integers(1, 10**6), max_size=120))
@@ -128,7 +136,7 @@ def measured(schema, rows):
         return predict(schema, GOOD, x)
 
     predicted, rng = predict(schema, GOOD, rows.x), np.random.default_rng(0)
-    return importance(model, 10_000, schema, rows, predicted, rng), sizes
+    return importance(model, 10_000, task_of(schema), rows, predicted, rng), sizes
 
 
 def test_importance_is_the_rise_in_loss_from_one_batch():
@@ -144,7 +152,7 @@ def test_a_columns_categories_are_shuffled_together():
     schema = replace(schema_for((), ()), features=(ward,))
     rows = Rows(np.eye(3, dtype=np.float32)[np.arange(30) % 3], np.zeros(30, np.float32))
     model, rng = (lambda x: x.sum(axis=1, keepdims=True)), np.random.default_rng(0)
-    assert importance(model, 1, schema, rows, model(rows.x), rng) == {"ward": 0}
+    assert importance(model, 1, task_of(schema), rows, model(rows.x), rng) == {"ward": 0}
 
 
 @pytest.mark.parametrize(("count", "width"), [(200_000, 5), (300, 1500)])

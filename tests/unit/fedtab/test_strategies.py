@@ -9,11 +9,13 @@ from numpy.testing import assert_allclose
 from fedtab.errors import FedtabError
 from fedtab.protocol.plan import Plan
 from fedtab.protocol.rounds import Instruction, Prototypes, Update
-from fedtab.scoring.scores import Scores, merge
+from fedtab.protocol.sums import ClearSum
+from fedtab.scoring.scores import Scores
 from fedtab.strategies import STRATEGIES
 from fedtab.training import learning as coordinator
-from fedtab.training.config import STRATEGIES as NAMES
 from fedtab.training.schedules import hidden_penalty
+from serverapp.sites.validation import validate_update
+from tests.records import profile_of
 
 
 def floats(*values):
@@ -27,23 +29,43 @@ def update(*weights, rows=10, **extras):
 def after(plan, *rounds, start=(0, 0), trainable=2):
     learning = coordinator.start(plan, floats(*start), trainable)
     for updates in rounds:
-        learning = coordinator.aggregate(learning, plan, updates)
+        learning = coordinator.aggregate(learning, plan, ClearSum(updates))
     return learning
 
 
-def test_every_strategy_of_the_run_config_exists():
-    assert set(STRATEGIES) == set(NAMES)
+class HiddenSum(ClearSum):
+    """Gives only what a masked sum could."""
+
+    def __init__(self, updates):
+        clear = ClearSum(updates)
+        vars(self).update(vars(clear), by_site={}, mean=clear.mean)
+
+
+@pytest.mark.parametrize("name", [name for name, one in STRATEGIES.items() if one.sum_is_enough])
+def test_a_strategy_for_which_a_sum_is_enough_needs_no_sites_update(name):
+    plan = Plan(strategy=name, rounds=3)
+    updates = {
+        "a": Update(Scores(10, 4.0), floats(1, 2), 10, 0.5),
+        "b": Update(Scores(10, 6.0), floats(5, -2), 30, 0.7),
+    }
+
+    def outcome(kind):
+        first = coordinator.start(plan, floats(0, 0), 2)
+        *_, (last, _) = coordinator.rounds(first, plan, "ab", lambda _: kind(updates))
+        return last.round, last.state.weights.tolist(), last.best.round
+
+    assert outcome(HiddenSum) == outcome(ClearSum)
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "fedprox"])
 def test_weights_and_moments_are_averaged_by_rows(strategy):
     sites = {
-        "a": update(1, 2, rows=10, moments=floats(4, 0)),
-        "b": update(5, -2, rows=30, moments=floats(0, 8)),
+        "a": update(1, 2, rows=10, second_moment=floats(4, 0)),
+        "b": update(5, -2, rows=30, second_moment=floats(0, 8)),
     }
-    state = after(Plan(strategy=strategy, shared_moments=True), sites).state
+    state = after(Plan(strategy=strategy, shared_second_moment=True), sites).state
     assert state.weights.tolist() == [(10 * 1 + 30 * 5) / 40, (10 * 2 - 30 * 2) / 40]
-    assert state.site_moments.tolist() == [1, 6]
+    assert state.site_second_moment.tolist() == [1, 6]
 
 
 def test_the_order_of_replies_does_not_matter():
@@ -78,7 +100,7 @@ def test_server_optimisers_step_trainable_weights_and_average_the_rest(strategy,
     weight = 0.01 * 0.2 / (0.2 + 0.001)
     assert_allclose(first.state.weights, [weight, 4], rtol=1e-5)
 
-    second = coordinator.aggregate(first, plan, {"a": update(weight - 1, 7)})
+    second = coordinator.aggregate(first, plan, ClearSum({"a": update(weight - 1, 7)}))
     momentum = 0.9 * 0.2 - 0.1 * 1
     expected = weight + 0.01 * momentum / (squares**0.5 + 0.001)
     assert_allclose(second.state.weights, [expected, 7], rtol=1e-5)
@@ -92,7 +114,7 @@ def test_scaffold_corrects_each_site_by_its_gap_to_the_mean_gradient():
     }
     sent = coordinator.instructions(after(plan, sites), plan, ["a", "b", "new"])
     # The mean gradient is (1, 3).
-    assert {site: sent[site].correction.tolist() for site in sent} == {
+    assert {site: sent[site].control_variate.tolist() for site in sent} == {
         "a": [-3, 3],
         "b": [1, -1],
         "new": [0, 0],
@@ -130,12 +152,14 @@ def watch(plan, losses):
     """Run rounds whose weights are their number, with these validation losses by site."""
     learning = coordinator.start(plan, floats(0, 0), 2)
     for by_site in losses:
-        scores = {site: Scores(10, 10 * loss) for site, loss in by_site.items()}
-        learning = coordinator.observe(learning, plan, merge(scores.values()), scores)
-        assert coordinator.observe(learning, plan, Scores(10, 0.0)) is learning
+        total = ClearSum({site: Update(Scores(10, 10 * loss)) for site, loss in by_site.items()})
+        learning = coordinator.observe(learning, plan, total)
+        assert coordinator.observe(learning, plan, total) is learning
         if coordinator.finished(learning, plan):
             break
-        learning = coordinator.aggregate(learning, plan, {"a": update(learning.round + 1, 0)})
+        learning = coordinator.aggregate(
+            learning, plan, ClearSum({"a": update(learning.round + 1, 0)})
+        )
     return learning
 
 
@@ -174,8 +198,8 @@ def test_a_run_whose_loss_never_recovers_delivers_no_model():
 
 PAIR = floats(1, 1)
 PROTOTYPES = Prototypes(np.ones((2, 3), np.float32), np.array([5, 5]))
-SENT = Instruction(1, PAIR, moments=PAIR, correction=PAIR, prototypes=PROTOTYPES)
-SOUND = Update(None, PAIR, 10, 0.5, PAIR, PAIR, PROTOTYPES)
+SENT = Instruction(1, PAIR, second_moment=PAIR, control_variate=PAIR, prototypes=PROTOTYPES)
+VALID = Update(None, PAIR, 10, 0.5, PAIR, PAIR, PROTOTYPES)
 
 
 @pytest.mark.parametrize(
@@ -188,8 +212,8 @@ SOUND = Update(None, PAIR, 10, 0.5, PAIR, PAIR, PROTOTYPES)
         ({"rows": 0}, "row count, 0, is impossible"),
         ({"rows": 11}, "row count, 11, is impossible"),
         ({"train_loss": np.inf}, "diverged"),
-        ({"moments": floats(1, -1)}, "negative"),
-        ({"moments": None}, "moments are missing"),
+        ({"second_moment": floats(1, -1)}, "negative"),
+        ({"second_moment": None}, "moments are missing"),
         ({"gradient": floats(np.inf, 1)}, "gradients hold NaN"),
         ({"prototypes": None}, "prototypes are missing"),
         ({"prototypes": replace(PROTOTYPES, counts=np.array([9, 9]))}, "counts are impossible"),
@@ -198,8 +222,9 @@ SOUND = Update(None, PAIR, 10, 0.5, PAIR, PAIR, PROTOTYPES)
     ],
 )
 def test_a_faulty_update_is_named(change, reason):
-    assert coordinator.fault(SOUND, SENT, most_rows=10) is None
-    assert reason in coordinator.fault(replace(SOUND, **change), SENT, most_rows=10)
+    validate_update(VALID, SENT, None, profile_of(10))
+    with pytest.raises(FedtabError, match=reason):
+        validate_update(replace(VALID, **change), SENT, None, profile_of(10))
 
 
 @pytest.mark.parametrize(

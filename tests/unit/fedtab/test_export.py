@@ -6,6 +6,7 @@ import pytest
 
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.learner import Learner
+from fedtab.tasks.regression import Regression
 
 EDGES = ((-1.0, 0.0, 1.0), (), (-0.2, 0.5, 2.0, 9.0))
 
@@ -14,7 +15,7 @@ EDGES = ((-1.0, 0.0, 1.0), (), (-0.2, 0.5, 2.0, 9.0))
     "blueprint",
     [
         Blueprint("auto", 5, 3, (6, 4), 0.25, 0.3, EDGES, (5, 50, 500)),
-        Blueprint("auto", 3, 1, (6, 4, 3), 0.1, 0.0, EDGES),
+        Blueprint("auto", 3, 1, (6, 4, 3), 0.1, 0.0, EDGES, task=Regression),
         Blueprint("auto", 2, 2, (6,), 0.25, 0.3, ((), ()), (9, 9)),
         Blueprint("auto", 4, 2, (6, 4), 0.25, 0.3, (), (9, 9)),
         Blueprint("linear", 4, 2),

@@ -1,27 +1,27 @@
-"""Which of a site's rows may be scored, and how they are grouped, under its policy."""
+"""How a site keeps to its min-count: which rows may be scored, and how they are grouped."""
 
 import numpy as np
 
 from clientapp.data.table import Splits
-from fedtab.data.encoding import Rows
-from fedtab.data.schema import Schema
+from fedtab.base.arrays import Array
+from fedtab.data.inputs import Rows
 from fedtab.protocol.assessment import Group
 from fedtab.protocol.policy import Policy
-from fedtab.scoring.ranking import Array
 from fedtab.scoring.scores import hides_each
+from fedtab.tasks.task import Task
 
 _MOST_GROUPS = 40
 
 
-def scorable(rows: Rows, splits: Splits, schema: Schema, policy: Policy) -> Rows:
+def scorable(rows: Rows, splits: Splits, task: Task, policy: Policy) -> Rows:
     """Leave out the classes that the site has too few rows of to admit to, in all its splits.
 
     With two classes there is nothing to gain: one's count follows from the other's and the total.
     """
-    if schema.task != "multiclass":
+    if task.has_positive_class or not task.has_classes:
         return rows
     counts = sum(
-        np.bincount(split.y.astype(np.int64), minlength=len(schema.classes))
+        np.bincount(split.y.astype(np.int64), minlength=task.outputs)
         for split in (splits.train, splits.validation, splits.test)
     )
     kept = np.asarray(counts)[rows.y.astype(np.int64)] >= policy.min_count

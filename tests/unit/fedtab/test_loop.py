@@ -4,13 +4,14 @@ import keras
 import numpy as np
 import pytest
 
-from fedtab.data.encoding import Rows
+from fedtab.data.inputs import Rows
 from fedtab.networks.architectures import build
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel, flatten, unflatten
 from fedtab.networks.learner import Learner
 from fedtab.networks.loop import Descent
 from fedtab.protocol.rounds import Prototypes
+from fedtab.tasks.regression import Regression
 
 BATCH = 4
 
@@ -37,14 +38,14 @@ def fit(learner, rows, batches, descent=None, seed=0):
 
 @pytest.fixture(scope="module")
 def learner():
-    return Learner(Blueprint("mlp", 5, 3, (6,)), BATCH, "scaffold")
+    return Learner(Blueprint("mlp", 5, 3, (6,)), BATCH, tracks_gradient=True)
 
 
 @pytest.mark.parametrize(
     ("blueprint", "count"),
     [
         (Blueprint("mlp", 5, 3, (8, 4)), 267),  # Two chunks, and a short batch in each epoch.
-        (Blueprint("mlp", 5, 1, (8,)), 21),
+        (Blueprint("mlp", 5, 1, (8,), task=Regression), 21),
         (Blueprint("tests.networks:normalised", 5, 3), 23),
         # XLA has its own random numbers, so the masks are equal only where both sides use it.
         (Blueprint("tests.networks:with_dropout", 5, 3), 24),
@@ -79,24 +80,29 @@ def test_one_compilation_serves_every_number_of_rows(learner):
     assert learner.loop._plain.experimental_get_tracing_count() == 0
 
 
-def test_pull_and_push_join_the_gradient(learner):
+def test_l2_and_the_control_variate_join_the_first_gradient(learner):
     rows, start = table(4, 3), learner.initial_weights(0)
-    result = fit(learner, rows, in_order(4), Descent(0.01, pull=2.0, push=0.25))
+    result = fit(
+        learner,
+        rows,
+        in_order(4),
+        Descent(0.01, l2=2.0, proximal_mu=0.5, control_variate=np.float32(0.25)),
+    )
     gradient = result.gradient + 2 * start + 0.25
     # Adam's first step is the learning rate, against the gradient's sign.
     np.testing.assert_allclose(result.weights, start - 0.01 * np.sign(gradient), atol=1e-4)
-    np.testing.assert_allclose(result.moments, gradient**2, rtol=1e-3, atol=1e-8)
+    np.testing.assert_allclose(result.second_moment, gradient**2, rtol=1e-3, atol=1e-8)
 
 
-def test_shared_moments_make_the_step_proportional_to_the_gradient(learner):
+def test_shared_second_moments_make_the_step_proportional_to_the_gradient(learner):
     rows, start = table(4, 3), learner.initial_weights(0)
-    descent = Descent(0.01, moments=np.full_like(start, 100), moment_steps=10_000)
+    descent = Descent(0.01, second_moment=np.full_like(start, 100), moment_steps=10_000)
     result = fit(learner, rows, in_order(4), descent)
     np.testing.assert_allclose(result.weights, start - 0.01 * result.gradient / 10, atol=1e-6)
 
 
-def test_embeddings_are_pulled_only_toward_known_prototypes():
-    learner, rows = Learner(Blueprint("mlp", 5, 3, (6,)), BATCH, "fedproto"), table(40, 3)
+def test_embeddings_are_drawn_only_toward_known_prototypes():
+    learner, rows = Learner(Blueprint("mlp", 5, 3, (6,)), BATCH, embeds=True), table(40, 3)
     means = np.full((3, 6), 2, np.float32)
 
     def trained(prototypes):
@@ -110,17 +116,17 @@ def test_embeddings_are_pulled_only_toward_known_prototypes():
     assert gap(trained(Prototypes(means, np.full(3, 9)))) < 0.9 * gap(free)
 
 
-@pytest.mark.parametrize("strategy", ["scaffold", "fedproto"])
-def test_microbatches_add_up_to_the_steps_of_whole_batches(monkeypatch, strategy):
+@pytest.mark.parametrize("extra", ["tracks_gradient", "embeds"])
+def test_microbatches_add_up_to_the_steps_of_whole_batches(monkeypatch, extra):
     blueprint, rows = Blueprint("mlp", 5, 3, (6,)), table(23, 3)
     batches = np.split(np.arange(23), [10, 20]) * 20  # Over two chunks, and one batch is short.
     descent = Descent(0.01, prototypes=Prototypes(np.ones((3, 6), "f4"), np.full(3, 9)))
-    whole = fit(Learner(blueprint, 10, strategy), rows, batches, descent)
+    whole = fit(Learner(blueprint, 10, **{extra: True}), rows, batches, descent)
 
     monkeypatch.setattr("fedtab.networks.flat.MOST_ACTIVATIONS", 4 * (5 + 6 + 3))
-    learner = Learner(blueprint, 10, strategy)
+    learner = Learner(blueprint, 10, **{extra: True})
     assert learner.most_rows == 4
     split = fit(learner, rows, batches, descent)
 
-    for name in ("weights", "loss", "moments", "gradient"):
+    for name in ("weights", "loss", "second_moment", "gradient"):
         np.testing.assert_allclose(getattr(split, name), getattr(whole, name), atol=1e-5)

@@ -3,6 +3,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from fedtab.scoring.comparison import compare_accuracy, compare_auprc, compare_rmse
+from fedtab.tasks import METRICS
 from tests.records import predictions, schema_for
 
 
@@ -31,8 +32,9 @@ def test_a_real_difference_is_found_either_way(metric):
     rng = np.random.default_rng(0)
     better, worse = compare(metric, 600, 2, 1, rng), compare(metric, 600, 1, 2, rng)
     assert (better.verdict, worse.verdict) == ("better", "worse")
-    assert 0 < better.low < better.gain < better.high
-    assert worse.low < worse.gain < worse.high < 0
+    gain, loss = (METRICS[metric].gain(one.together, one.alone) for one in (better, worse))
+    assert 0 < better.low < gain < better.high
+    assert worse.low < loss < worse.high < 0
 
 
 def test_a_few_wins_or_none_prove_nothing():

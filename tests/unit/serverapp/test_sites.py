@@ -7,10 +7,11 @@ from flwr.app import Message
 from flwr.supercore.task_identity import TaskIdentity  # noqa: TID251
 
 from fedtab.errors import FedtabError
-from fedtab.protocol.messages import Greeting, Hello, Receipt, pack
+from fedtab.protocol.messages import Greeting, Hello, Receipt
+from fedtab.protocol.transport import pack
 from serverapp.sites import flower as module
-from serverapp.sites.flower import Federation
-from serverapp.sites.quorum import drops_out
+from serverapp.sites.flower import FlowerSites
+from serverapp.sites.quorum import drops_out, roll_call
 
 
 class Grid:
@@ -41,7 +42,7 @@ def in_a_run(monkeypatch):
 
 def test_a_late_reply_is_never_counted_and_a_stuck_site_is_not_waited_for_again():
     grid = Grid("a", "b")
-    federation, requests = Federation(grid, 0.05), dict.fromkeys("ab", Hello())
+    federation, requests = FlowerSites(grid, 0.05), dict.fromkeys("ab", Hello())
     grid.silent = {11}
     assert "no answer within round-timeout" in federation.ask(requests, 1)["b"].reason
     assert "still hasn't answered" in federation.ask(requests, 2)["b"].reason
@@ -52,16 +53,16 @@ def test_a_late_reply_is_never_counted_and_a_stuck_site_is_not_waited_for_again(
 
 
 def test_the_roll_call_takes_only_those_expected():
-    federation = Federation(Grid("a", "b", "stranger"), 1)
-    assert federation.roll_call(("a", "b"), None, 0) == ["a", "b"]
-    assert federation.roll_call(("a", "b", "c"), 2, 0) == ["a", "b"]
+    federation = FlowerSites(Grid("a", "b", "stranger"), 1)
+    assert roll_call(federation, print, ("a", "b"), None, 0) == ["a", "b"]
+    assert roll_call(federation, print, ("a", "b", "c"), 2, 0) == ["a", "b"]
     with pytest.raises(FedtabError, match='"c" didn\'t come online'):
-        federation.roll_call(("a", "b", "c"), None, 0)
+        roll_call(federation, print, ("a", "b", "c"), None, 0)
 
 
 def test_two_nodes_of_one_name_are_refused():
     with pytest.raises(FedtabError, match='two nodes are named "a"'):
-        Federation(Grid("a", "a"), 1).available()
+        FlowerSites(Grid("a", "a"), 1).available()
 
 
 def test_dropout_has_the_rate_that_was_asked_for():

@@ -1,0 +1,67 @@
+"""What a site does for each request.
+
+TensorFlow is imported by the handlers that need it, since a stock SuperNode starts a new process
+for every message.
+"""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from clientapp import training
+from clientapp.data.table import SiteTable
+from clientapp.site import Site
+from fedtab.base import files
+from fedtab.data.profile import Profile
+from fedtab.data.schema import write_schema
+from fedtab.protocol.assessment import Assessment
+from fedtab.protocol.messages import Describe, Finish, Greeting, Hello, Receipt, Request, Train
+from fedtab.protocol.rounds import Update
+
+
+def respond(site: Site, request: Request[Any]) -> tuple[object, Receipt]:
+    if isinstance(request, Hello):  # A site has a name even if its table is unreadable.
+        return site.release.answer(Greeting(site.name), Receipt(0, 0, ""))
+    began, loaded = time.monotonic(), site.load()
+    value = HANDLERS[type(request)](request, site, loaded.table)
+    site.require_unchanged(loaded)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak *= 1 if sys.platform == "darwin" else 1024
+    return site.release.answer(value, Receipt(time.monotonic() - began, peak, loaded.fingerprint))
+
+
+def _describe(request: Describe, site: Site, table: SiteTable) -> Profile:
+    return table.profile(request.table)
+
+
+def _train(request: Train, site: Site, table: SiteTable) -> Update:
+    from fedtab.networks.learner import learner_for
+
+    job = request.job
+    splits, learner = table.split(job.table, job.schema), learner_for(job.plan, job.schema)
+    return training.train(learner, job, request.instruction, splits, site.name, site.policy)
+
+
+def _finish(request: Finish, site: Site, table: SiteTable) -> Assessment:
+    from clientapp.evaluation.assessment import assess
+    from fedtab.networks.learner import learner_for
+
+    job, chosen = request.job, request.chosen
+    if folder := site.model_folder:  # It gets what `fedtab predict` needs.
+        folder.mkdir(parents=True, exist_ok=True)
+        write_schema(job.schema, folder / "schema.json")
+        learner_for(job.plan, job.schema).save(chosen.weights, folder / "model.keras")
+        summary = {"format_version": 1, "status": "completed", "threshold": chosen.threshold}
+        files.write(folder / "summary.json", json.dumps(summary))
+    splits = table.split(job.table, job.schema)
+    return assess(request, splits, site.name, site.policy, site.seconds / 2)
+
+
+HANDLERS: dict[type[Request[Any]], Callable[[Any, Site, SiteTable], object]] = {
+    Describe: _describe,
+    Train: _train,
+    Finish: _finish,
+}

@@ -1,0 +1,77 @@
+"""The Release seam: the one door through which anything leaves a site's app.
+
+Handlers shape their statistics to the policy. The door doesn't rely on that, and lets nothing out
+that it has no rule for. The audit log is the SuperNode's, so that no app can skip it.
+"""
+
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from fedtab.data.profile import ColumnProfile, Numbers, Profile
+from fedtab.errors import FedtabError
+from fedtab.protocol.assessment import Assessment, Group
+from fedtab.protocol.messages import ErrorCode, Greeting, Receipt
+from fedtab.protocol.policy import Policy
+from fedtab.protocol.rounds import Prototypes, Update
+from fedtab.scoring.comparison import Comparison
+from fedtab.scoring.ranking import Tally
+from fedtab.scoring.scores import Errors, Scores
+from fedtab.tables.cells import Cells
+
+
+class Release(Protocol):
+    def answer(self, value: object, receipt: Receipt) -> tuple[object, Receipt]:
+        """What leaves in place of a handler's result. Raises if that must be nothing."""
+
+    def refusal(self, error: Exception) -> tuple[ErrorCode, str]:
+        """What leaves in place of an exception."""
+
+
+_ROWS_BEHIND: dict[type, Callable[[Any], Iterable[int]]] = {
+    ColumnProfile: lambda column: column.counts.values(),
+    Numbers: lambda numbers: (numbers.count, numbers.zeros),
+    Scores: lambda scores: (scores.rows,),
+    Group: lambda group: (group.rows,),
+    Prototypes: lambda prototypes: prototypes.counts,
+    **dict.fromkeys((Greeting, Profile, Cells, Update, Assessment), lambda _: ()),
+    **dict.fromkeys((Tally, Errors, Comparison), lambda _: ()),  # Of the rows of their `Scores`.
+}
+"""Each kind of thing that may leave, and how many rows its statistics rest on; 0 if withheld."""
+
+
+@dataclass(frozen=True)
+class ClearRelease:
+    """Sends statistics as they are, if each rests on at least `min-count` rows."""
+
+    policy: Policy
+
+    def answer(self, value: object, receipt: Receipt) -> tuple[object, Receipt]:
+        self._admit(value)
+        return value, receipt
+
+    def refusal(self, error: Exception) -> tuple[ErrorCode, str]:
+        if isinstance(error, FedtabError):
+            return ErrorCode.REFUSED, str(error)
+        # Any other text may quote a cell, so only the type and the place leave.
+        traceback.print_exception(error)
+        root = Path(__file__).parents[2]
+        frames = traceback.extract_tb(error.__traceback__)
+        last = [frame for frame in frames if Path(frame.filename).is_relative_to(root)][-1]
+        place = f"{Path(last.filename).relative_to(root)}:{last.lineno} in {last.name}"
+        kind = type(error).__name__
+        full = isinstance(error, MemoryError) or kind == "ResourceExhaustedError"
+        what = f"it ran out of memory ({kind})" if full else f"its code raised {kind}"
+        return ErrorCode.RAISED, f"{what} at {place}. The site's log has the details."
+
+    def _admit(self, value: object) -> None:
+        if is_dataclass(value):
+            rule = _ROWS_BEHIND.get(type(value))
+            if rule is None or any(0 < rows < self.policy.min_count for rows in rule(value)):
+                raise FedtabError(f"its policy doesn't let this {type(value).__name__} leave.")
+            value = vars(value)
+        if isinstance(value, dict | list | tuple):
+            for item in value.values() if isinstance(value, dict) else value:
+                self._admit(item)

@@ -1,0 +1,66 @@
+"""Settings that people write: a flat dataclass, whose keys have dashes for underscores."""
+
+import difflib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import field, fields
+from typing import Any, TypeVar, cast
+
+from fedtab.errors import UsageError, quote
+
+T = TypeVar("T")
+Value = bool | int | float | str
+
+
+def setting(default: Any, allowed: str, **rules: Any) -> Any:
+    """A field. `rules` are those of `pydantic.Field`, and `read` converts what was written."""
+    return field(default=default, metadata={"allowed": allowed, **rules})
+
+
+def keys(kind: Any) -> dict[str, Any]:
+    return {one.name.replace("_", "-"): one for one in fields(kind)}
+
+
+def written(settings: object) -> dict[str, Any]:
+    return {key: getattr(settings, one.name) for key, one in keys(settings).items()}
+
+
+def parse(kind: type[T], values: Mapping[str, Any], subject: str) -> T:
+    """Check every key and value, and name all that are wrong in one `UsageError`.
+
+    A setting whose default is None takes "auto" for that.
+    """
+    from pydantic import ValidationError
+
+    from fedtab.base.codec import adapter
+
+    known, given, problems = keys(kind), {}, {}
+    for key, value in values.items():
+        if one := known.get(key):
+            read: Callable[[Any], Any] = one.metadata.get("read", lambda value: value)
+            given[one.name] = None if (value, one.default) == ("auto", None) else read(value)
+        else:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
+            problems[key] = f"{subject} has no key {quote(key)}. {hint}"
+    try:
+        text = json.dumps(given, default=lambda _: {})  # Such as TOML's dates, which fit no key.
+        settings = adapter(kind).validate_json(text, strict=True)
+    except ValidationError as error:
+        for found in error.errors():
+            if not found["loc"]:
+                raise UsageError(f"{subject} holds text that isn't Unicode.") from None
+            key = str(found["loc"][0]).replace("_", "-")
+            problems[key] = _problem(key, known[key], values.get(key), found["msg"])
+    if problems:
+        raise UsageError("\n".join(problems.values()))
+    return cast(T, settings)
+
+
+def _problem(key: str, one: Any, value: object, message: str) -> str:
+    if value is None:
+        return f"{key} is missing."
+    allowed = one.metadata.get("allowed", message.removeprefix("Input should be "))
+    or_auto = ', or "auto"' if one.default is None else ""
+    given = quote(value) if isinstance(value, str) else str(value).lower()
+    return f"{key} must be {allowed}{or_auto}, but is {given}."

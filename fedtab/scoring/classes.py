@@ -1,0 +1,53 @@
+"""What follows from the scores of a classifier."""
+
+import numpy as np
+
+from fedtab.base.arrays import Array
+from fedtab.scoring import ranking
+from fedtab.scoring.scores import Scores
+
+RARE = 0.15
+"""Below this share of positives, accuracy and a threshold of one half say little."""
+_LEAST_POSITIVES_FOR_THRESHOLD = 5
+
+
+def class_metrics(scores: Scores) -> dict[str, Array]:
+    """Rows, right answers, precision, recall, F1, AUROC and AUPRC [classes]; NaN if undefined."""
+    assert scores.confusion is not None, "a regression has no classes"
+    classes, counts = scores.classes, scores.confusion.counts.astype(np.float64)
+    true, decided = np.divmod(scores.confusion.keys.astype(np.int64), classes)
+    rows, named = np.bincount(true, counts, classes), np.bincount(decided, counts, classes)
+    right = np.bincount(true, counts * (true == decided), classes)
+    auroc, auprc = np.full((2, classes), np.nan)
+    if scores.histogram is not None:
+        first = 1 if classes == 2 else 0
+        auroc[first:], auprc[first:] = ranking.areas(scores.histogram, classes - first)
+    with np.errstate(invalid="ignore"):
+        return {
+            "rows": rows,
+            "right": right,
+            "precision": right / named,
+            "recall": right / rows,
+            "f1": 2 * right / (rows + named),
+            "auroc": auroc,
+            "auprc": auprc,
+        }
+
+
+def best_threshold(scores: Scores | None) -> float | None:
+    """The probability from which to answer "positive", or None unless there are two classes.
+
+    One half makes the fewest mistakes if the model is calibrated, and tuning it on a few rows only
+    adds noise. With rare positives it misses most of them, so the threshold with the best F1 is
+    taken, halfway between the scores on either side.
+    """
+    if scores is None or scores.classes != 2:
+        return None
+    if scores.histogram is None:
+        return 0.5
+    probability, yes, no = ranking.sweep(scores.histogram, 0)
+    if not _LEAST_POSITIVES_FOR_THRESHOLD <= yes.sum() < RARE * scores.rows or len(yes) < 2:
+        return 0.5
+    f1 = 2 * np.cumsum(yes) / (np.cumsum(yes + no) + yes.sum())
+    best = int(f1[:-1].argmax())
+    return float(probability[best : best + 2].mean())

@@ -1,0 +1,143 @@
+"""Predicting a class, by cross-entropy. Of two classes, the second is the positive one."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from fedtab.base.arrays import Array
+from fedtab.scoring import ranking
+from fedtab.scoring.classes import RARE, class_metrics
+from fedtab.scoring.comparison import Comparison, compare_accuracy, compare_auprc
+from fedtab.scoring.scores import Scores
+from fedtab.tasks.task import EXACT, LOSS, Metric, Scoring, Task
+
+if TYPE_CHECKING:
+    from fedtab.tables.table import Column
+
+_LEAST_PROBABILITY = float(np.finfo(np.float32).eps)
+_MOST_SCORES_A_ROUND = 4096
+"""Beyond this a round has no multi-class histogram, to keep it light."""
+
+
+class Multiclass(Task):
+    reports: ClassVar = {
+        "loss": LOSS,
+        "accuracy": Metric(
+            "Accuracy",
+            "the share of right answers",
+            "share",
+            "Always giving the commonest answer",
+            1,
+        ),
+        "recall": Metric("Sensitivity", "the share of a class that the model finds", "share"),
+        "precision": Metric("Precision (PPV)", "how often it is right to name a class", "share"),
+        "f1": Metric("F1", "the balance of misses and false alarms, where 1 is perfect"),
+        "auroc": Metric("AUROC", "how well it ranks rows, where 0.5 is chance and 1 is perfect"),
+        "auprc": Metric(
+            "AUPRC", "its average precision, where 1 is perfect", "score", "Picking at random"
+        ),
+    }
+    basic_metric = "accuracy"
+    logged = ("loss", "accuracy", "auroc")
+    disclosure = (
+        "the total loss, counts of rows by true and predicted class, and counts by "
+        "class in bands of the model's score, which are very narrow at the end. A count "
+        "can be 1: it doesn't name the row, but in a table of few columns can hint at it."
+    )
+    has_classes = True
+
+    @property
+    def outputs(self) -> int:
+        return len(self.schema.classes)
+
+    def targets(self, label: "Column") -> Array:
+        index = label.categories().lookup(self.schema.class_keys)
+        return np.where(index < 0, np.nan, index)
+
+    @staticmethod
+    def link() -> Any:
+        import keras
+
+        return keras.layers.Softmax(name="fedtab_probabilities")
+
+    @staticmethod
+    def training_losses(logits: Any, y: Any) -> Any:
+        import tensorflow as tf
+
+        labels = tf.one_hot(tf.cast(y, tf.int32), logits.shape[-1])
+        return -tf.reduce_sum(labels * tf.nn.log_softmax(logits), axis=1)
+
+    def row_losses(self, y: Array, predicted: Array) -> Array:
+        of_truth = predicted[np.arange(len(y)), y.astype(np.int64)].astype(np.float64)
+        return np.asarray(-np.log(np.clip(of_truth, _LEAST_PROBABILITY, 1)))
+
+    def predictions(self, predicted: Array, threshold: float | None) -> Array:
+        if threshold is not None and self.outputs == 2:
+            return (predicted[:, 1].astype(np.float64) >= threshold).astype(np.int64)
+        return np.asarray(predicted.argmax(axis=1))
+
+    def score(self, y: Array, predicted: Array, how: Scoring = EXACT) -> Scores | None:
+        if not (scores := super().score(y, predicted, how)):
+            return None
+        classes, true = self.outputs, y.astype(np.int64)
+        decided = self.predictions(predicted, how.threshold)
+        questions = []
+        if classes == 2:
+            questions = [(true == 1, predicted[:, 1])]
+        elif how.sharp or predicted.size <= _MOST_SCORES_A_ROUND:
+            questions = [(true == index, predicted[:, index]) for index in range(classes)]
+            questions.append((true == decided, predicted.max(axis=1)))
+        # When the model reads a single column, a row's score would give its cell away.
+        pool = how.min_count if len(self.schema.groups) == 1 else 1
+        histogram = ranking.histogram(questions, not how.sharp, pool) if questions else None
+        confusion = ranking.tally(true * classes + decided)
+        return replace(scores, classes=classes, confusion=confusion, histogram=histogram)
+
+    def validate_scores(self, scores: Scores) -> bool:
+        classes, histogram = self.outputs, scores.histogram
+        questions = 1 if classes == 2 else classes + 1
+        return (
+            (scores.errors, scores.classes) == (None, classes)
+            and scores.confusion is not None
+            and scores.confusion.fits(classes * classes, scores.rows)
+            and (
+                not histogram
+                or histogram.fits(2 * questions * ranking.BANDS, scores.rows * questions)
+            )
+        )
+
+    def metrics(self, scores: Scores, min_count: int = 0) -> dict[str, float]:
+        """With two classes, F1, AUROC and AUPRC are the positive class's, and need `min_count`
+        rows of each. With more, they are means over the classes for which they are defined."""
+        by_class = class_metrics(scores)
+        found = {"loss": scores.mean_loss, "accuracy": float(by_class["right"].sum() / scores.rows)}
+        if self.outputs == 2 and by_class["rows"].min() < min_count:
+            return found
+        for name in ("f1", "auroc", "auprc"):
+            values = by_class[name][1:] if self.outputs == 2 else by_class[name]
+            if (defined := values[~np.isnan(values)]).size:
+                found[name] = float(defined.mean())
+        return found
+
+    def baseline(self, scores: Scores, metric: str) -> float:
+        given = 1 if metric == "auprc" else np.argmax(self.schema.class_counts)
+        return float(class_metrics(scores)["rows"][given] / scores.rows)
+
+    def compare(self, y: Array, together: Array, alone: Array, rng: Generator) -> Comparison:
+        if self.headline == "auprc":
+            return compare_auprc(y == 1, together[:, 1], alone[:, 1], rng)
+        return compare_accuracy(together.argmax(axis=1) == y, alone.argmax(axis=1) == y, rng)
+
+
+class Binary(Multiclass):
+    has_positive_class = True
+
+    @property
+    def headline(self) -> str:
+        negatives, positives = self.schema.class_counts
+        return "auprc" if positives < RARE * (negatives + positives) else "accuracy"
+
+    def can_compare(self, y: Array, min_count: int) -> bool:
+        return self.headline != "auprc" or min((y == 1).sum(), (y == 0).sum()) >= min_count

@@ -1,0 +1,119 @@
+"""The Task seam: all that depends on what is predicted.
+
+`y` is the targets [rows], and `predicted` is the model's outputs [rows, outputs] after the link.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from numpy.random import Generator
+
+from fedtab.base.arrays import Array
+from fedtab.data.schema import Schema
+from fedtab.scoring.comparison import Comparison
+from fedtab.scoring.scores import Scores
+
+if TYPE_CHECKING:
+    from fedtab.tables.table import Column
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    gloss: str
+    scale: Literal["share", "score", "error"] = "score"
+    """Only of an error is less better."""
+    baseline: str = ""
+    """For a headline: the trivial model, as in "Always guessing the average"."""
+    power: int = 0
+    """For a headline: this power of the sites' values averages by rows. 0 if none does."""
+
+    def gain(self, new: float, old: float) -> float:
+        return old - new if self.scale == "error" else new - old
+
+
+@dataclass(frozen=True)
+class Scoring:
+    threshold: float | None = None
+    min_count: int = 1
+    sharp: bool = True
+    """Whether AUROC and AUPRC must be exact to 0.001. What a site sends in every round is not:
+    sharp scores under many models would add up to a fingerprint of each row."""
+
+
+EXACT = Scoring()
+LOSS = Metric("Loss", "the finer measure of error by which a round is chosen", "error")
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    schema: Schema
+
+    reports: ClassVar[dict[str, Metric]]
+    basic_metric: ClassVar[str]
+    """One that any rows define, and that says nothing of a small group among them."""
+    logged: ClassVar[tuple[str, ...]] = ("loss",)
+    disclosure: ClassVar[str] = "the total loss."
+    """What its scores tell the coordinator."""
+    has_classes: ClassVar[bool] = False
+    """Otherwise the label is a number."""
+    has_positive_class: ClassVar[bool] = False
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    @property
+    def headline(self) -> str:
+        """The one metric that the report leads with, and that sites compare models by."""
+        return self.basic_metric
+
+    @abstractmethod
+    def targets(self, label: "Column") -> Array:
+        """NaN for a row whose label is missing or unknown."""
+
+    @staticmethod
+    def link() -> Any:
+        """The stock Keras layer that turns the network's logits into `predicted`, or None."""
+        return None
+
+    @staticmethod
+    @abstractmethod
+    def training_losses(logits: Any, y: Any) -> Any:
+        """`row_losses`, in TensorFlow and before the link."""
+
+    @abstractmethod
+    def row_losses(self, y: Array, predicted: Array) -> Array: ...
+
+    @abstractmethod
+    def predictions(self, predicted: Array, threshold: float | None) -> Array:
+        """Each row's class index, or its value in the label's units."""
+
+    def score(self, y: Array, predicted: Array, how: Scoring = EXACT) -> Scores | None:
+        """Sum up the rows, unless that would describe too few of them."""
+        loss = float(self.row_losses(y, predicted).sum())
+        return Scores(len(y), loss) if len(y) >= how.min_count else None
+
+    def validate_scores(self, scores: Scores) -> bool:
+        """Whether a site's statistics have the shapes and counts that `score` could have given."""
+        return scores == Scores(scores.rows, scores.loss)
+
+    @abstractmethod
+    def metrics(self, scores: Scores, min_count: int = 0) -> dict[str, float]:
+        """Those that the scores define, as scikit-learn computes them on the same rows."""
+
+    @abstractmethod
+    def baseline(self, scores: Scores, metric: str) -> float:
+        """The headline metric of a model that ignores the columns."""
+
+    @abstractmethod
+    def compare(self, y: Array, together: Array, alone: Array, rng: Generator) -> Comparison:
+        """Two models' outputs, by the headline metric."""
+
+    def can_compare(self, y: Array, min_count: int) -> bool:
+        return True
+
+    def error_columns(self, y: Array, predicted: Array) -> dict[str, Array]:
+        """By field of `Assessment`: columns [rows, n] whose means are sent for groups of rows."""
+        return {}

@@ -1,0 +1,99 @@
+"""From the run config to a plan: each "auto" is resolved from the row counts."""
+
+import math
+from dataclasses import replace
+
+from fedtab.data.schema import Schema
+from fedtab.protocol.plan import Plan
+from fedtab.strategies import STRATEGIES
+from fedtab.tasks import task_of
+from fedtab.training.config import RunConfig
+
+_SMALL, _LARGE = 10_000, 100_000
+"""Training rows, over all sites."""
+_MOST_PIECES = 1024
+"""Over all columns, since a step's time grows with them."""
+_LEARNING_RATES = {"auto": 0.003, "linear": 0.01}
+
+
+def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int]) -> Plan:
+    """Resolve the config for sites with these numbers of training rows."""
+    total = max(1, sum(rows.values()))
+    auto, classifies = config.model == "auto", task_of(schema).has_classes
+    tuned = auto or config.model == "linear"
+    # Batches are padded to their size, and none is larger than its site.
+    batch_size = min(config.batch_size or _batch_size(total), max([1, *rows.values()]))
+    hidden = config.hidden_layers or ((256, 128) if auto and total >= _LARGE else (128, 64))
+    noise = _noise(total, schema.numeric_width) if auto and classifies else 0.0
+    plan = Plan(
+        model=config.model,
+        hidden_layers=hidden if auto or config.model == "mlp" else (),
+        bins=_bins(total, schema.numeric_width) if auto else 0,
+        dropout=(0.25 if classifies else 0.1) if auto else 0.0,
+        noise=noise,
+        strategy=config.strategy or "fedavg",
+        rounds=config.num_server_rounds or 150,
+        patience=30 if config.patience is None else config.patience,
+        local_epochs=config.local_epochs,
+        local_steps=_local_steps(total, batch_size),
+        batch_size=batch_size,
+        learning_rate=config.learning_rate or _LEARNING_RATES.get(config.model, 0.001),
+        penalty=1 / total if tuned else 0.0,
+        piece_penalty=_piece_penalty(total, noise) if auto else 0.0,
+        most_hidden_penalty=_most_hidden_penalty(total),
+        trivial_loss=_entropy(schema.class_counts) or 1.0,
+        shared_second_moment=tuned,
+        averaging=0.2 if tuned else 0.0,
+        calibrate=tuned,
+        classes=len(schema.classes),
+        seed=config.seed,
+    )
+    STRATEGIES[plan.strategy].validate_plan(plan)
+    return plan
+
+
+def alone(plan: Plan, rows: int) -> Plan:
+    """The same network, as a site with this many rows would best train it by itself."""
+    return replace(
+        plan,
+        strategy="fedavg",
+        calibrate=False,
+        local_steps=_local_steps(rows, plan.batch_size),
+        penalty=1 / rows if plan.penalty else 0.0,
+        piece_penalty=_piece_penalty(rows, plan.noise) if plan.piece_penalty else 0.0,
+        most_hidden_penalty=_most_hidden_penalty(rows),
+    )
+
+
+def _bins(rows: int, numeric_columns: int) -> int:
+    return max(4, min(64, max(8, rows // 200), _MOST_PIECES // max(1, numeric_columns)))
+
+
+def _noise(rows: int, numeric_columns: int) -> float:
+    """Smooths class boundaries where rows are sparse: the more columns, the sparser they are."""
+    return min(0.35, 0.8 * math.pow(rows, -2 / (numeric_columns + 4))) if rows < _SMALL else 0.0
+
+
+def _piece_penalty(rows: int, noise: float) -> float:
+    """The pieces get no noise, so it takes a penalty to keep them from being a way around it."""
+    return max(max(2, 60_000 / rows) / rows, 0.08 * noise**2)
+
+
+def _most_hidden_penalty(rows: int) -> float:
+    return min(12.0, max(2.0, 6_000 / rows))
+
+
+def _entropy(counts: tuple[int, ...]) -> float:
+    total = sum(counts)
+    return sum(count / total * math.log(total / count) for count in counts if count)
+
+
+def _batch_size(rows: int) -> int:
+    """The power of two nearest to half the square root of the rows, from 32 to 256."""
+    return int(min(256, max(32, 2 ** round(math.log2(math.sqrt(rows) / 2)))))
+
+
+def _local_steps(rows: int, batch_size: int) -> int:
+    """Few enough that sites stay close to each other, and enough to converge in the rounds."""
+    epoch = rows // batch_size
+    return min(256, max(16, min(64, epoch // 3), epoch // 8))
