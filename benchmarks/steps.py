@@ -18,9 +18,8 @@ import numpy as np
 
 from clientapp.training import descend
 from fedtab.data.inputs import Rows
-from fedtab.networks.architectures import build
 from fedtab.networks.blueprint import Blueprint
-from fedtab.networks.learner import Learner
+from fedtab.networks.learner import Learner, build
 from fedtab.protocol.plan import Plan
 from fedtab.protocol.rounds import Instruction
 

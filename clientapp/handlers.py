@@ -17,9 +17,8 @@ from clientapp.site import Site
 from fedtab.base import files
 from fedtab.data.profile import Profile
 from fedtab.data.schema import write_schema
-from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.messages import Describe, Finish, Greeting, Hello, Receipt, Request, Train
-from fedtab.protocol.rounds import Update
+from fedtab.protocol.rounds import Assessment, Update
 
 
 def respond(site: Site, request: Request[Any]) -> tuple[object, Receipt]:

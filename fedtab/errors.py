@@ -1,7 +1,8 @@
 """Errors that are meant for people: shown without a traceback, and safe to send off a site."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class FedtabError(Exception):
@@ -38,3 +39,12 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 def named_sites(names: Collection[str], most: int = 5) -> str:
     return f"{'sites' if len(names) > 1 else 'site'} {quote_some(names, most)}"
+
+
+@contextmanager
+def failing_to(action: str, kind: type[FedtabError] = FedtabError) -> Iterator[None]:
+    """Turn an `OSError` into "can't `action`", with the system's reason."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"can't {action}: {error.strerror or error}.") from error

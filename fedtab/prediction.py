@@ -14,7 +14,7 @@ from fedtab.base.files import expanded
 from fedtab.data.encoding import check_columns, inputs
 from fedtab.data.inputs import Inputs, Matrix
 from fedtab.data.schema import Schema, read_schema
-from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.errors import FedtabError, UsageError, failing_to, quote
 from fedtab.networks import inference
 from fedtab.tables.frames import from_frame
 from fedtab.tasks import TASKS, task_of
@@ -93,10 +93,8 @@ class Model:
 
     @cached_property
     def _network(self) -> bytes:
-        try:
+        with failing_to(f"read {quote(self.path)}"):
             return self.path.read_bytes()
-        except OSError as error:
-            raise FedtabError(f"can't read {quote(self.path)}: {error.strerror}.") from error
 
 
 def load(run: Path) -> Model:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fedtab.data.profile import Profile
-from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.messages import Job
+from fedtab.protocol.rounds import Assessment
 from fedtab.scoring.scores import Scores
 from fedtab.training.config import RunConfig
 from fedtab.training.learning import Learning

@@ -13,11 +13,11 @@ from fedtab.base.arrays import Floats
 from fedtab.base.resources import MB
 from fedtab.data.inputs import Rows
 from fedtab.errors import FedtabError, quote, quote_some
+from fedtab.networks.footprint import site_memory
 from fedtab.networks.learner import Learner, learner_for
-from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.messages import Describe, Finish, Job, Train
 from fedtab.protocol.plan import describe
-from fedtab.protocol.rounds import Instruction, Update
+from fedtab.protocol.rounds import Assessment, Instruction, Update
 from fedtab.protocol.sums import ClearSum, Sum
 from fedtab.scoring.scores import Scores
 from fedtab.tables.layout import validation_file
@@ -29,7 +29,6 @@ from fedtab.training.planning import make_plan
 from serverapp.events import Events, Note, RoundScored, Warned
 from serverapp.record import Record, Round
 from serverapp.schema.agreement import agree
-from serverapp.schema.memory import site_memory
 from serverapp.sites import Sites
 from serverapp.sites.quorum import Quorum, drops_out, roll_call
 from serverapp.sites.validation import validate_assessment, validate_update

@@ -5,10 +5,9 @@ import numpy as np
 from clientapp.release.min_count import grouped
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
 from fedtab.data.schema import Feature, Schema
-from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.messages import Job
 from fedtab.protocol.policy import Policy
-from fedtab.protocol.rounds import Chosen
+from fedtab.protocol.rounds import Assessment, Chosen
 from fedtab.scoring.classes import best_threshold
 from fedtab.scoring.scores import merge
 from fedtab.strategies.strategy import ServerState

@@ -16,9 +16,9 @@ from fedtab.base.arrays import Array
 from fedtab.data.inputs import Rows
 from fedtab.errors import FedtabError
 from fedtab.networks.learner import learner_for
-from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.messages import Finish
 from fedtab.protocol.policy import Policy
+from fedtab.protocol.rounds import Assessment
 from fedtab.scoring.scores import Scores
 from fedtab.tasks import task_of
 from fedtab.tasks.task import Scoring

@@ -12,10 +12,9 @@ from typing import Any, Protocol
 
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
 from fedtab.errors import FedtabError
-from fedtab.protocol.assessment import Assessment, Group
 from fedtab.protocol.messages import ErrorCode, Greeting, Receipt
 from fedtab.protocol.policy import Policy
-from fedtab.protocol.rounds import Prototypes, Update
+from fedtab.protocol.rounds import Assessment, Group, Prototypes, Update
 from fedtab.scoring.comparison import Comparison
 from fedtab.scoring.ranking import Tally
 from fedtab.scoring.scores import Errors, Scores

@@ -5,8 +5,8 @@ import numpy as np
 from clientapp.data.table import Splits
 from fedtab.base.arrays import Array
 from fedtab.data.inputs import Rows
-from fedtab.protocol.assessment import Group
 from fedtab.protocol.policy import Policy
+from fedtab.protocol.rounds import Group
 from fedtab.scoring.scores import hides_each
 from fedtab.tasks.task import Task
 

@@ -1,6 +1,7 @@
 """Commands on tables: check, split, predict and evaluate."""
 
 import json
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,13 +10,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from clientapp.data.table import SiteTable
+from deploy.cli.findings import print_findings
 from deploy.cli.options import Config, Json, overrides
+from deploy.services.capacity import COORDINATOR_BYTES
+from fedtab.base.resources import available_memory, require_memory
 from fedtab.base.settings import Value
+from fedtab.data.encoding import check_columns, inputs, read_rows
 from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.protocol.policy import Policy
+from fedtab.tables.layout import site_files
+from fedtab.tables.reading import read
+from fedtab.tables.table import Table
+from fedtab.tasks.labelled import labelled
+from fedtab.tasks.task import Scoring
+from fedtab.training.config import parse_config
+from serverapp.schema.check import check as findings
 
 if TYPE_CHECKING:
     from fedtab.prediction import Model
-    from fedtab.tables.table import Table
 
 Run = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 File = Annotated[Path, typer.Argument(help="A CSV, Parquet or Excel file.", show_default=False)]
@@ -31,8 +44,6 @@ def check(
     config: Config = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether the sites' tables will train together."""
-    from deploy.cli.findings import print_findings
 
     values = overrides(config)
     if data is not None and on is None:
@@ -62,12 +73,8 @@ def split(
     by: Annotated[str, typer.Option(help="iid, label-skew, or a column's name.")] = "iid",
     config: Config = None,
 ) -> None:
-    """Cut one table into sites, for a rehearsal."""
-    import shlex
 
     from deploy.runs.splitting import assign_sites, write_sites
-    from fedtab.tables.reading import read
-    from fedtab.training.config import parse_config
 
     settings = parse_config(overrides(config)).table
     with _about(file):
@@ -82,18 +89,13 @@ def split(
 
 
 def predict(run: Run, file: File) -> None:
-    """Print a prediction for each row, as CSV."""
     from deploy.cli.predictions import print_predictions
-    from fedtab.data.encoding import inputs
 
     model, table = _model_and_rows(run, file)
     print_predictions(model, model.outputs(inputs(table, model.schema)))
 
 
 def evaluate(run: Run, file: File, as_json: Json = False) -> None:
-    """Score a run's model on rows that have labels."""
-    from fedtab.tasks.labelled import labelled
-    from fedtab.tasks.task import Scoring
 
     model, table = _model_and_rows(run, file)
     with _about(file):
@@ -111,8 +113,7 @@ def evaluate(run: Run, file: File, as_json: Json = False) -> None:
             print(f"{name:<10}{value:.4g}" if abs(value) < 1000 else f"{name:<10}{value:,.0f}")
 
 
-def _model_and_rows(run: Path, file: Path) -> "tuple[Model, Table]":
-    from fedtab.data.encoding import check_columns, read_rows
+def _model_and_rows(run: Path, file: Path) -> tuple["Model", Table]:
     from fedtab.prediction import load
 
     model = load(run)
@@ -124,14 +125,6 @@ def _model_and_rows(run: Path, file: Path) -> "tuple[Model, Table]":
 
 def _check_here(data: Path, values: dict[str, Value]) -> dict[str, Any]:
     """Do what the sites and the coordinator do before round 1, one file at a time."""
-    from clientapp.data.table import SiteTable
-    from deploy.services.capacity import COORDINATOR_BYTES
-    from fedtab.base.resources import available_memory, require_memory
-    from fedtab.protocol.policy import Policy
-    from fedtab.tables.layout import site_files
-    from fedtab.training.config import parse_config
-    from serverapp.schema.check import check as findings
-
     config = parse_config(values)
     # One file's name is a path, which the result must not depend on.
     files = {"table": data} if data.is_file() else site_files(data)

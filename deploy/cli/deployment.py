@@ -4,17 +4,23 @@ import json
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+from urllib.request import getproxies
 
 import typer
 
 from deploy.cli.options import Json
 from deploy.cli.progress import tell
 from deploy.cli.train import demo_folder
+from deploy.config.lab_folder import Lab, certificate_warning
+from deploy.containers import compose
+from deploy.flower.connections import LOCAL, connection_to, read_connection, save_connection
+from deploy.runs import local
+from deploy.services import processes
+from deploy.services.processes import is_running, service_pids
+from fedtab.base import files
 from fedtab.errors import FedtabError, UsageError, quote, quote_some
-
-if TYPE_CHECKING:
-    from deploy.config.lab_folder import Lab
+from fedtab.tables.layout import site_files
 
 On = Annotated[str | None, typer.Option(help="A lab's connection, in place of local-deployment.")]
 _NOT_UP = "no deployment is up. Start one with `fedtab up DATA`."
@@ -22,24 +28,17 @@ _NOT_UP = "no deployment is up. Start one with `fedtab up DATA`."
 
 def up(
     data: Annotated[Path | None, typer.Argument(help="By default, the digits demo.")] = None,
-    compose: Annotated[bool, typer.Option("--compose", help="Run in containers.")] = False,
+    in_compose: Annotated[bool, typer.Option("--compose", help="Run in containers.")] = False,
 ) -> None:
-    """Leave a deployment running on this machine, as the connection local-deployment."""
-    from urllib.request import getproxies
-
-    from deploy.flower.connections import LOCAL, connection_to, save_connection
-    from deploy.runs import local
-    from fedtab.base import files
-    from fedtab.tables.layout import site_files
 
     data = data or demo_folder()
     sites = list(site_files(data))
-    lab, launch = local.standing_lab(), local.launch_for(data, compose)
+    lab, launch = local.standing_lab(), local.launch_for(data, in_compose)
     lab.folder.parent.mkdir(parents=True, exist_ok=True)
     with files.locked(lab.folder.with_suffix(".lock"), 0, "another `fedtab up` is at work."):
         if _status(None)["up"]:
             running = lab.launch()
-            if (running.data, running.compose, lab.sites()) != (launch.data, compose, sites):
+            if (running.data, running.compose, lab.sites()) != (launch.data, in_compose, sites):
                 raise FedtabError(f"a deployment of {running.data} is up. First run `fedtab down`.")
             local.revive(lab)
         else:
@@ -55,15 +54,12 @@ def up(
 
 
 def down() -> None:
-    """Stop what `fedtab up` started. Run folders and logs stay."""
-    from deploy.runs import local
 
     local.stop(local.standing_lab())
     tell("The deployment is down.")
 
 
 def status(on: On = None, as_json: Json = False) -> None:
-    """Show which sites are online. The exit status is 1 if the deployment is down."""
     found = _status(on)
     if as_json:
         print(json.dumps(found, indent=2))
@@ -85,9 +81,6 @@ def logs(
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="Show so many.")] = 200,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing.")] = False,
 ) -> None:
-    """Show the end of the coordinator's log, or of a site's."""
-    from deploy.runs import local
-    from deploy.services import processes
 
     lab = _lab(on)
     if lab is None or not lab.state.is_dir():
@@ -102,26 +95,18 @@ def logs(
         )
     state = lab.state if site is None else local.kit_of(lab, site).state
     if lab.launch().compose:
-        from deploy.containers import compose
-
         compose.logs(lab, site, lines, follow)
     else:
         processes.show_log(state, lines, follow)
 
 
-def _lab(on: str | None) -> "Lab | None":
-    from deploy.flower.connections import read_connection
-    from deploy.runs import local
+def _lab(on: str | None) -> Lab | None:
 
     return read_connection(on).lab if on else local.standing_lab()
 
 
 def _status(on: str | None) -> dict[str, Any]:
-    from deploy.config.lab_folder import certificate_warning
-    from deploy.flower.connections import LOCAL, connection_to, read_connection
     from deploy.flower.control import Control, Unreachable
-    from deploy.runs import local
-    from deploy.services.processes import is_running, service_pids
 
     found: dict[str, Any] = {"connection": on or LOCAL, "up": False, "sites": [], "warnings": []}
     lab = _lab(on)

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedtab.errors import quote
+from fedtab.errors import counted, quote
 
 _MOST_ROWS = 60
 
@@ -48,7 +48,7 @@ def _verdict(findings: dict[str, Any]) -> str:
     rows = sum(site["train_rows"] for site in findings["sites"].values())
     return (
         f"Ready to train: {findings['task']} on {quote(findings['label'])}, "
-        f"from {used:,} column{'s' * (used > 1)} and {rows:,} training rows."
+        f"from {counted(used, 'column')} and {rows:,} training rows."
     )
 
 

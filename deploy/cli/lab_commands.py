@@ -2,18 +2,20 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from deploy.cli import launch_modes
+from deploy.cli.options import Compose, Foreground, Systemd, become_service, require_one_way
 from deploy.cli.progress import tell
+from deploy.config import pki
+from deploy.config.lab_folder import certificate_warning
+from deploy.flower.connections import Connection, save_connection
+from deploy.lab import coordinator, membership
+from deploy.services.systemd import unit
 from fedtab.errors import quote
 
-if TYPE_CHECKING:
-    from deploy.flower.connections import Connection
-
-app = typer.Typer(help="Coordinate a federation across several hosts.", no_args_is_help=True)
+app = typer.Typer(no_args_is_help=True)
 
 Folder = Annotated[Path, typer.Argument(metavar="LAB", help="The lab's folder.")]
 Site = Annotated[str, typer.Argument(help="The site's name.")]
@@ -36,8 +38,6 @@ def init(
     ] = "",
 ) -> None:
     """Make the lab's CA and certificate, and a kit for each site."""
-    from deploy.lab import membership
-
     names = [name.strip() for name in sites.split(",") if name.strip()]
     lab = membership.init(folder, address, names, aliases or [], listen)
     for name in names:
@@ -57,16 +57,12 @@ def up(
     server_data: Annotated[
         Path | None, typer.Option(help="A folder with val.csv, or mean.npy and std.npy.")
     ] = None,
-    compose: launch_modes.Compose = False,
-    foreground: launch_modes.Foreground = False,
-    systemd: launch_modes.Systemd = False,
+    compose: Compose = False,
+    foreground: Foreground = False,
+    systemd: Systemd = False,
 ) -> None:
     """Start the SuperLink behind its gateway, as a connection named after LAB."""
-    from deploy.config.lab_folder import certificate_warning
-    from deploy.lab import coordinator, membership
-    from deploy.services.systemd import unit
-
-    launch_modes.require_one_way(compose, foreground, systemd)
+    require_one_way(compose, foreground, systemd)
     lab = membership.open_lab(folder)
     launch = coordinator.launch_for(lab, runs, server_data, compose)
     if warning := certificate_warning(lab):
@@ -77,7 +73,7 @@ def up(
         print(unit("coordinator", *command), end="")
     elif foreground:
         _save(coordinator.prepare(lab, launch))
-        launch_modes.become_service("coordinator", lab.folder)
+        become_service("coordinator", lab.folder)
     else:
         name = _save(coordinator.up(lab, launch))
         tell(f"The lab is up for sites at {lab.settings().address}. Runs go to {launch.runs}.")
@@ -88,8 +84,6 @@ def up(
 @app.command()
 def down(folder: Folder) -> None:
     """Stop the coordinator. Sites keep trying, and rejoin when it is back."""
-    from deploy.lab import coordinator, membership
-
     coordinator.down(membership.open_lab(folder))
     tell("The lab is down.")
 
@@ -103,9 +97,6 @@ def add_site(
     ] = None,
 ) -> None:
     """Admit one more site and write its kit. The lab may be running."""
-    from deploy.config import pki
-    from deploy.lab import coordinator, membership
-
     lab = membership.open_lab(folder)
     print(folder / membership.add_site(lab, site, public_key).relative_to(lab.folder))
     if public_key:
@@ -119,8 +110,6 @@ def add_site(
 @app.command()
 def revoke(folder: Folder, site: Site) -> None:
     """Shut a site out at once and for good. `add-site` can give its name a new key."""
-    from deploy.lab import coordinator, membership
-
     lab = membership.open_lab(folder)
     membership.revoke(lab, site)
     coordinator.wait_for_roster(lab, site)
@@ -134,19 +123,14 @@ def renew(
     days: Annotated[int, typer.Option(min=1, max=825, help="How long it is valid.")] = 825,
 ) -> None:
     """Renew the server certificate. Kits stay valid, and a run in progress goes on."""
-    from deploy.config import pki
-    from deploy.lab import membership
-
     lab = membership.open_lab(folder)
     hosts = membership.renew(lab, aliases or [], days)
     end = pki.expiry(lab.gateway_identity.read_bytes())
     tell(f"The certificate for {', '.join(hosts)} is now valid until {end:%F}.")
 
 
-def _save(connection: "Connection") -> str:
+def _save(connection: Connection) -> str:
     """Add the connection to the Flower config, and return its name as a shell takes it."""
-    from deploy.flower.connections import save_connection
-
     if kept_as := save_connection(connection):
         tell(f"Your earlier connection {quote(connection.name)} is now named {quote(kept_as)}.")
     return shlex.quote(connection.name)

@@ -6,15 +6,39 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
+from importlib import import_module
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 import fedtab
-from deploy.cli import data, deployment, lab_commands, site_commands, train
 from deploy.services.processes import ending_signals, environment
 from fedtab.errors import FedtabError, UsageError
 
+_COMMANDS = {
+    "demo": ("train", "Make demo data in data/NAME, and train on it."),
+    "run": ("train", "Train one model on the sites' tables."),
+    "report": (
+        "train",
+        "Make a run's report.html again, also while it runs or after it was killed.",
+    ),
+    "up": (
+        "deployment",
+        "Leave a deployment running on this machine, as the connection local-deployment.",
+    ),
+    "status": (
+        "deployment",
+        "Show which sites are online. The exit status is 1 if the deployment is down.",
+    ),
+    "logs": ("deployment", "Show the end of the coordinator's log, or of a site's."),
+    "down": ("deployment", "Stop what `fedtab up` started. Run folders and logs stay."),
+    "check": ("data", "Say whether the sites' tables will train together."),
+    "split": ("data", "Cut one table into sites, for a rehearsal."),
+    "predict": ("data", "Print a prediction for each row, as CSV."),
+    "evaluate": ("data", "Score a run's model on rows that have labels."),
+    "lab": ("lab_commands", "Coordinate a federation across several hosts."),
+    "site": ("site_commands", "Join a lab with the kit that its coordinator sent."),
+}
 app = typer.Typer(
     help="Train one Keras model on tables that stay at their sites.",
     no_args_is_help=True,
@@ -53,14 +77,14 @@ def _interruptible(command: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
-for _command in (
-    *(train.demo, train.run, train.report),
-    *(deployment.up, deployment.status, deployment.logs, deployment.down),
-    *(data.check, data.split, data.predict, data.evaluate),
-):
-    app.command()(_interruptible(_command))
-app.add_typer(lab_commands.app, name="lab")
-app.add_typer(site_commands.app, name="site")
+def _register(wanted: str) -> None:
+    """Only the wanted command's module is imported, so that the others' libraries cost no time."""
+    for name, (module, summary) in _COMMANDS.items():
+        found = vars(import_module(f"deploy.cli.{module}")) if name == wanted else {}
+        if "app" in found:
+            app.add_typer(found["app"], name=name, help=summary)
+        else:
+            app.command(name, help=summary)(_interruptible(found.get(name, lambda: None)))
 
 
 def _end(message: str, cause: BaseException, status: int) -> NoReturn:
@@ -81,6 +105,7 @@ def main() -> None:
     for number in ending_signals():
         signal.signal(number, _interrupt)
     try:
+        _register(next((word for word in sys.argv[1:] if not word.startswith("-")), ""))
         app(prog_name="fedtab")
     except FedtabError as error:
         _end(f"error: {error}", error, 2 if isinstance(error, UsageError) else 1)

@@ -1,10 +1,18 @@
 """Options that several commands share."""
 
-from typing import Annotated
+import os
+import re
+import sys
+import tomllib
+from typing import Annotated, NoReturn
 
 import typer
 
+from deploy.services.processes import environment
+from fedtab.base.files import expanded
+from fedtab.base.processes import python
 from fedtab.base.settings import Value
+from fedtab.errors import UsageError, quote
 
 Config = Annotated[
     list[str] | None,
@@ -20,11 +28,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def overrides(options: list[str] | None) -> dict[str, Value]:
     """Read and validate the `-c` options."""
-    import re
-    import tomllib
-
-    from fedtab.base.files import expanded
-    from fedtab.errors import UsageError, quote
     from fedtab.training.config import parse_config
 
     values: dict[str, Value] = {}
@@ -45,3 +48,25 @@ def overrides(options: list[str] | None) -> dict[str, Value]:
                 values[key] = text  # The shell has usually eaten the quotes of model="mlp".
     parse_config(values)
     return values
+
+
+Compose = Annotated[
+    bool, typer.Option("--compose", help="Run in a container, which comes back after a reboot.")
+]
+Foreground = Annotated[
+    bool, typer.Option("--foreground", help="Stay attached, as a service manager expects.")
+]
+Systemd = Annotated[
+    bool, typer.Option("--systemd", help="Start nothing, but print a systemd unit that does.")
+]
+
+
+def require_one_way(*chosen: bool) -> None:
+    if sum(chosen) > 1:
+        raise UsageError("choose at most one of --compose, --foreground and --systemd.")
+
+
+def become_service(*arguments: object) -> NoReturn:
+    """Turn this process into the supervisor, so that a service manager's signals reach it."""
+    sys.stdout.flush()
+    os.execve(sys.executable, python("deploy.services", *arguments), environment())

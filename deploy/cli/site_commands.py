@@ -4,19 +4,21 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from deploy.cli import launch_modes
-from deploy.cli.options import Json
+from deploy.cli.options import Compose, Foreground, Json, Systemd, become_service, require_one_way
 from deploy.cli.progress import tell
+from deploy.config.kit import Kit, SiteLaunch
+from deploy.containers import compose
+from deploy.services.processes import LOG, show_log
+from deploy.services.systemd import unit
+from deploy.site import diagnosis, kit_zip, lifecycle
+from deploy.site.diagnosis import Finding
 from fedtab.errors import FedtabError, UsageError, quote
 
-if TYPE_CHECKING:
-    from deploy.site.diagnosis import Finding
-
-app = typer.Typer(help="Join a lab with the kit that its coordinator sent.", no_args_is_help=True)
+app = typer.Typer(no_args_is_help=True)
 
 KitPath = Annotated[Path, typer.Argument(metavar="KIT", help="The kit's zip, or its folder.")]
 Data = Annotated[
@@ -27,8 +29,6 @@ Data = Annotated[
 @app.command()
 def check(path: KitPath, data: Data = None, as_json: Json = False) -> None:
     """Test the connection, the clock, the key, the memory and the table."""
-    from deploy.site import diagnosis, kit_zip, lifecycle
-
     kit = kit_zip.open_kit(path)
     findings = []
     for finding in diagnosis.diagnose(kit, lifecycle.table_of(kit, data)):
@@ -46,26 +46,23 @@ def check(path: KitPath, data: Data = None, as_json: Json = False) -> None:
 def start(
     path: KitPath,
     data: Data = None,
-    compose: launch_modes.Compose = False,
-    foreground: launch_modes.Foreground = False,
-    systemd: launch_modes.Systemd = False,
+    in_compose: Compose = False,
+    foreground: Foreground = False,
+    systemd: Systemd = False,
     keep_proxy: Annotated[
         bool, typer.Option("--keep-proxy", help="Use the last start's proxy, not this shell's.")
     ] = False,
 ) -> None:
     """Join the lab, after the same tests as `check`. The site only makes outbound connections."""
-    from deploy.config.kit import SiteLaunch
     from deploy.flower.fleet import sign_off
-    from deploy.services.systemd import unit
-    from deploy.site import diagnosis, kit_zip, lifecycle
 
-    launch_modes.require_one_way(compose, foreground, systemd)
+    require_one_way(in_compose, foreground, systemd)
     kit = kit_zip.open_kit(path)
     if (table := lifecycle.table_of(kit, data)) is None:
         raise UsageError("name this site's table with --data FILE.")
     if not table.is_file() and not foreground:
         raise UsageError(f"--data takes a file, but {quote(table)} is not one.")
-    launch, settings = SiteLaunch(str(table), compose), kit.settings()
+    launch, settings = SiteLaunch(str(table), in_compose), kit.settings()
     proxy = kit.proxy() if keep_proxy else kit.proxy_from_environment()
     if systemd:
         kit.record_proxy(proxy)  # Anyone can read a unit, so it must hold no password.
@@ -81,7 +78,7 @@ def start(
         return
     lifecycle.prepare(kit, launch, proxy)
     if foreground:  # No checks, since at boot the network or the coordinator may still be to come.
-        launch_modes.become_service("site", kit.folder, "--data", table)
+        become_service("site", kit.folder, "--data", table)
     sign_off(kit)  # After a power cut, the SuperLink may still count the site as online.
     findings = list(diagnosis.diagnose(kit, table, proxy))
     tell("\n".join(map(_line, findings)))
@@ -95,8 +92,6 @@ def start(
 @app.command()
 def stop(path: KitPath) -> None:
     """Leave the lab until the next start."""
-    from deploy.site import kit_zip, lifecycle
-
     kit = kit_zip.open_kit(path)
     lifecycle.stop(kit)
     tell(f"Site {quote(kit.settings().name)} is stopped.")
@@ -109,10 +104,6 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing.")] = False,
 ) -> None:
     """Show the end of the site's log. It may quote cells, so read it before you pass it on."""
-    from deploy.containers import compose
-    from deploy.services.processes import LOG, show_log
-    from deploy.site import kit_zip
-
     kit = kit_zip.open_kit(path)
     if (launch := kit.launch()) and launch.compose:
         compose.logs(kit, None, lines, follow)
@@ -130,8 +121,6 @@ def approve(
     ] = None,
 ) -> None:
     """Let other app code run here, from the next message on. It can read and send all your rows."""
-    from deploy.site import kit_zip, lifecycle
-
     kit = kit_zip.open_kit(path)
     digest = lifecycle.last_refused(kit) if digest is None else lifecycle.checked_digest(digest)
     tell(f"Code {digest} {'is now' if kit.approve(digest) else 'was already'} approved.")
@@ -142,9 +131,6 @@ def keygen(
     folder: Annotated[Path, typer.Argument(help="The future kit's folder, named after the site.")],
 ) -> None:
     """Make this site's key here, so that the coordinator gets only the public half."""
-    from deploy.config.kit import Kit
-    from deploy.site import kit_zip, lifecycle
-
     kit = Kit(kit_zip.folder_for(folder))
     fingerprint = lifecycle.make_key(kit)
     print(kit.public_key)
@@ -152,7 +138,7 @@ def keygen(
     tell(f"Save the kit that you get back as {quote(f'{kit.folder}.zip')}.")
 
 
-def _line(finding: "Finding") -> str:
+def _line(finding: Finding) -> str:
     if finding.status == "ok":
         return f"ok       {finding.check:10}  {finding.detail}"
     label = "FAILED" if finding.status == "failed" else finding.status
@@ -161,5 +147,5 @@ def _line(finding: "Finding") -> str:
     )
 
 
-def _problems(findings: Iterable["Finding"]) -> list[str]:
+def _problems(findings: Iterable[Finding]) -> list[str]:
     return [finding.problem for finding in findings if finding.status == "failed"]

@@ -1,22 +1,26 @@
 """`fedtab run`, `demo` and `report`."""
 
 import enum
+import json
 import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from deploy.cli.options import Config, overrides
 from deploy.cli.progress import display, tell
+from deploy.config.lab_folder import Lab
+from deploy.flower.connections import Connection, read_connection
+from deploy.runs import local
+from deploy.services import capacity
 from fedtab.errors import FedtabError, UsageError
+from fedtab.tables.layout import site_files
 from serverapp.events import Events, Note
-
-if TYPE_CHECKING:
-    from deploy.flower.connections import Connection
 
 Out = Annotated[Path | None, typer.Option(help="The run's folder. By default runs/<run-id>.")]
 
@@ -34,12 +38,8 @@ def run(
     resume: Annotated[Path | None, typer.Option(help="Go on with the run in this folder.")] = None,
     simulate: Annotated[bool, typer.Option("--simulate", help="Simulate the sites.")] = False,
 ) -> None:
-    """Train one model on the sites' tables."""
-    from deploy.flower.connections import read_connection
     from deploy.runs import submit
     from deploy.runs.destination import Destination
-    from deploy.services import capacity
-    from fedtab.tables.layout import site_files
 
     if (data is None) == (on is None) or (simulate and data is None):
         raise UsageError("give either a data folder, or --on and the name of a connection.")
@@ -60,7 +60,7 @@ def run(
             submit.submit(link, fab, values | where, show_and_note, simulated)
     except (FedtabError, KeyboardInterrupt) as error:
         if destination.can_resume():
-            again += [*["--simulate"] * simulate, "--resume", str(destination.folder)]
+            again += [*(["--simulate"] if simulate else []), "--resume", str(destination.folder)]
             error.add_note(f"To go on from the last finished round: {shlex.join(again)}")
         raise
     if folder := destination.folder:  # An older checkout's app names it only in its text.
@@ -71,7 +71,6 @@ def run(
 def demo(
     name: Annotated[Demo, typer.Argument()] = Demo.digits, out: Out = None, config: Config = None
 ) -> None:
-    """Make demo data in data/NAME, and train on it."""
     run(demo_folder(name), out=out, config=config)
 
 
@@ -91,8 +90,6 @@ def demo_folder(name: Demo = Demo.digits) -> Path:
 
 
 def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None:
-    """Make a run's report.html again, also while it runs or after it was killed."""
-    import json
 
     from serverapp.storage.folder import RunFolder
     from serverapp.summary import summarise
@@ -113,12 +110,8 @@ def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None
 
 
 @contextmanager
-def _started(data: Path, simulate: bool, show: Events) -> Iterator["Connection"]:
+def _started(data: Path, simulate: bool, show: Events) -> Iterator[Connection]:
     """A deployment for one run. Its logs are kept if the run fails."""
-    from importlib.util import find_spec
-
-    from deploy.config.lab_folder import Lab
-    from deploy.runs import local
 
     if simulate and not find_spec("ray"):
         raise UsageError("--simulate needs Ray: pip install 'fedtab[simulation]'.")

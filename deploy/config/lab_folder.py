@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from deploy.config import pki
 from deploy.config.toml_files import read_settings, store, write_settings
 from fedtab.errors import FedtabError, UsageError, quote
 
@@ -60,7 +61,6 @@ class Lab:
         """What running services write. It can be deleted while they are down."""
 
     def create(self, hosts: Iterable[str] = ()) -> None:
-        from deploy.config import pki
 
         for folder in (self.folder, self.certificate.parent, self.roster, self.state):
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -74,7 +74,6 @@ class Lab:
 
     def certify(self, hosts: Iterable[str], days: int) -> None:
         """Give the gateway a new key and certificate. A running one takes them up by itself."""
-        from deploy.config import pki
 
         try:
             ca = pki.Pair(self.ca_key.read_bytes(), self.ca_certificate.read_bytes())
@@ -113,7 +112,6 @@ def certificate_warning(lab: Lab) -> str | None:
     """What to tell the operator if sites will refuse the gateway within a month, or do already."""
     if not lab.settings_file.exists():
         return None  # A one-machine deployment gets new certificates whenever it starts.
-    from deploy.config import pki
 
     renew = f"Run `fedtab lab renew {shlex.quote(str(lab.folder))}`. Sites keep their kits."
     for path, what, advice in (

@@ -14,7 +14,7 @@ from deploy.config.kit import Kit
 from deploy.config.lab_folder import Lab, Launch
 from deploy.containers import compose_file, docker
 from fedtab.base import files
-from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.errors import FedtabError, UsageError, failing_to, quote
 
 STAND_IN_FOR_ROOT = 10001
 """The uid and gid of the containers when the user is root."""
@@ -113,7 +113,7 @@ def _project(where: Lab | Kit) -> str:
 
 def _find(kind: str, where: Lab | Kit, service: str = "") -> list[str]:
     """The ids of a deployment's containers or networks, by the labels that Compose gives them."""
-    command = ["docker", kind, "ls", "--quiet", *["--all"] * (kind == "container")]
+    command = ["docker", kind, "ls", "--quiet", *(["--all"] if kind == "container" else [])]
     command.append(f"--filter=label=com.docker.compose.project={_project(where)}")
     if service:
         command.append(f"--filter=label=com.docker.compose.service={service}")
@@ -125,7 +125,7 @@ def _log_command(where: Lab | Kit, site: str | None, lines: int, follow: bool) -
     found = _find("container", where, own if site is None else compose_file.service_of(site))
     if not found:
         raise FedtabError("the container is gone, and its log with it.")
-    return ["docker", "logs", f"--tail={lines}", *["--follow"] * follow, found[0]]
+    return ["docker", "logs", f"--tail={lines}", f"--follow={follow}", found[0]]
 
 
 def _runtime(role: docker.Role) -> compose_file.Runtime:
@@ -143,7 +143,7 @@ def _hand_over_kit(kit: Kit) -> None:
 
 def _hand_over(path: Path, deep: bool = True) -> None:
     """Make a folder before Docker does so as root, and let the containers' user own it."""
-    try:
+    with failing_to(f"prepare {quote(path)} for a container"):
         if not path.exists():
             path.mkdir(parents=True)
         if os.geteuid() == 0:
@@ -151,10 +151,6 @@ def _hand_over(path: Path, deep: bool = True) -> None:
             for folder, folders, names in os.walk(path) if deep else ():
                 for name in (*folders, *names):
                     os.lchown(Path(folder, name), STAND_IN_FOR_ROOT, STAND_IN_FOR_ROOT)
-    except OSError as error:
-        raise FedtabError(
-            f"can't prepare {quote(path)} for a container: {error.strerror}."
-        ) from error
 
 
 def _require_readable(path: Path) -> None:

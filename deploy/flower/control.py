@@ -24,7 +24,7 @@ from deploy.config.proxy import proxy_for
 from deploy.flower.connections import Connection
 from deploy.flower.routing import connect_through
 from fedtab.base.settings import Value
-from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.errors import FedtabError, UsageError, failing_to, quote
 
 _SILENT_SECONDS = 5
 _Piece = routes.StreamLogsResponse | Exception | None
@@ -71,10 +71,8 @@ def build_fab(files: Mapping[str, bytes]) -> bytes:
 class Control:
     def __init__(self, connection: Connection, timeout: float = 20) -> None:
         self._connection = connection
-        try:
+        with failing_to(f"read {connection.ca_certificate}"):
             context = trusting(connection.ca_certificate)
-        except OSError as error:
-            raise FedtabError(f"can't read {connection.ca_certificate}: {error}") from error
         url = f"{'http' if connection.insecure else 'https'}://{connection.address}"
         try:
             parts = httpx.URL(url)

@@ -12,7 +12,7 @@ from deploy.config.lab_folder import Lab, LabSettings, checked_site_name
 from deploy.config.toml_files import store, write_settings
 from deploy.flower.connections import LOCAL
 from deploy.site import kit_zip
-from fedtab.errors import FedtabError, UsageError, quote, quote_some
+from fedtab.errors import UsageError, failing_to, quote, quote_some
 
 _SETTINGS_HELP = """\
 address: where sites find the coordinator. New kits get it; run `fedtab lab renew` after a change.
@@ -26,7 +26,9 @@ def init(
     """Check everything first, and leave nothing behind on failure."""
     lab = Lab(folder.resolve())
     public = parse_address(address)
-    own_host = "127.0.0.1" if public.host == "localhost" else public.host * public.is_loopback
+    own_host = (
+        "127.0.0.1" if public.host == "localhost" else public.host if public.is_loopback else ""
+    )
     settings = LabSettings(
         str(public),
         str(parse_listen(listen) if listen else replace(public, host=own_host)),
@@ -35,15 +37,13 @@ def init(
     connection_name(lab)
     for index, site in enumerate(sites):
         _require_new(checked_site_name(site), sites[:index])
-    try:
+    with failing_to(f"make {quote(folder)}", UsageError):
         if lab.folder.exists() and (not lab.folder.is_dir() or any(lab.folder.iterdir())):
             raise UsageError(
                 f"{quote(folder)} exists and isn't empty. Name a new folder; "
                 "`fedtab lab add-site` adds to a lab."
             )
         lab.folder.mkdir(0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"can't make {quote(folder)}: {error.strerror}.") from error
     try:
         lab.create([public.host, *settings.aliases])
         store(lab.folder / ".gitignore", "*\n")
@@ -95,12 +95,10 @@ def revoke(lab: Lab, site: str) -> None:
         others = f" It has {quote_some(lab.sites(), 20)}." if lab.sites() else ""
         raise UsageError(f"the lab has no site {quote(site)}.{others}")
     key = lab.roster / f"{site}.pub"
-    try:
+    with failing_to(f"revoke {quote(site)}"):
         lab.revoked.mkdir(0o700, exist_ok=True)
         key.replace(lab.revoked / f"{site}.{pki.fingerprint(key.read_bytes())}.pub")
         lab.kit_zip(site).unlink(missing_ok=True)
-    except OSError as error:
-        raise FedtabError(f"can't revoke {quote(site)}: {error}") from error
 
 
 def renew(lab: Lab, aliases: Sequence[str], days: int) -> list[str]:
@@ -125,10 +123,8 @@ def _require_new(site: str, others: Sequence[str]) -> None:
 
 
 def _unused_public_key(lab: Lab, path: Path) -> bytes:
-    try:
+    with failing_to(f"read {quote(path)}", UsageError):
         stored = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"can't read {quote(path)}: {error.strerror}.") from error
     if b"PRIVATE KEY" in stored:
         raise UsageError(
             f"{quote(path)} is a private key, which should never leave its site. "

@@ -6,16 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from deploy.flower.connections import Connection
 from fedtab.base.settings import Value
 from fedtab.errors import FedtabError
 from serverapp.events import Began, Event, Events, Warned
-from serverapp.storage.lock import require_unused
-
-if TYPE_CHECKING:
-    from serverapp.record import Record
+from serverapp.record import Record
+from serverapp.storage.checkpoint import Checkpoints, require_unused
+from serverapp.storage.resuming import resumed_config
 
 _STOPPED = "the run was stopped before its end."
 
@@ -25,7 +23,7 @@ class Destination:
     folder: Path | None
     """Unless the user chose it, this is known once the coordinator has named it."""
     resumed: Path | None = None
-    _before: "Record | None" = None
+    _before: Record | None = None
     """Of the run that is resumed."""
 
     @staticmethod
@@ -39,7 +37,6 @@ class Destination:
             require_unused(out)
         if resume is None:
             return Destination(out)
-        from serverapp.storage.resuming import resumed_config
 
         record = _record_in(resume)
         resumed_config(record.config, values, bool(record.rounds))
@@ -86,7 +83,7 @@ class Destination:
             return record is not None and bool(record.rounds) and record.status != "completed"
         return False
 
-    def _is_newly_completed(self, record: "Record | None") -> bool:
+    def _is_newly_completed(self, record: Record | None) -> bool:
         untouched = record and self._before and record.seconds == self._before.seconds
         return record is not None and record.status == "completed" and not untouched
 
@@ -105,13 +102,12 @@ class Destination:
         return stand_in
 
 
-def _record_in(folder: Path) -> "Record":
-    from serverapp.storage.checkpoint import Checkpoints
+def _record_in(folder: Path) -> Record:
 
     return Checkpoints(folder).load()
 
 
-def _close(path: Path, reason: str) -> "Record | None":
+def _close(path: Path, reason: str) -> Record | None:
     from serverapp.storage.folder import RunFolder
 
     folder = RunFolder(path)

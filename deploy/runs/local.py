@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from deploy.config import pki
 from deploy.config.address import GATEWAY_PORT
 from deploy.config.kit import Kit, SitePolicy, SiteSettings
 from deploy.config.lab_folder import Lab, Launch, checked_site_name
@@ -42,8 +43,6 @@ def launch_for(data: Path, in_compose: bool = False, simulation: bool = False) -
 
 def _prepare(lab: Lab, launch: Launch) -> dict[str, Path]:
     """Make the keys and kits of the data folder's sites, and return their tables."""
-    from deploy.config import pki
-
     tables = site_files(Path(launch.data))
     if launch.compose:
         compose.require_usable(tables.values())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.errors import UsageError, failing_to, quote
 from fedtab.protocol.messages import TableConfig
 from fedtab.tables.frames import to_frame
 from fedtab.tables.table import Column, Indices, Table
@@ -54,7 +54,7 @@ def write_sites(table: Table, rows: dict[str, Indices], data: Path) -> None:
     if data.is_file() or (folder.exists() and any(folder.iterdir())):
         raise UsageError(f"{quote(data)} holds data already. Choose another --out.")
     frame = to_frame(table)
-    try:
+    with failing_to(f"write {quote(folder)}"):
         data.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=data, prefix=".partial-") as scratch:
             partial = Path(scratch, folder.name)
@@ -62,8 +62,6 @@ def write_sites(table: Table, rows: dict[str, Indices], data: Path) -> None:
             for site, chosen in rows.items():
                 frame.iloc[chosen].to_csv(partial / f"{site}.csv", index=False)
             partial.replace(folder)
-    except OSError as error:
-        raise FedtabError(f"can't write {quote(folder)}: {error.strerror}.") from error
 
 
 def _column(table: Table, name: str, advice: str) -> Column:

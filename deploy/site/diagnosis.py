@@ -149,7 +149,7 @@ def _check_clock(gateway: _Gateway) -> Finding:
 def _check_key(kit: Kit, address: Address, proxy: Proxy) -> Finding:
     from cryptography.exceptions import UnsupportedAlgorithm
 
-    from deploy.flower.probe import Standing, standing
+    from deploy.flower.fleet import Standing, standing
 
     running = lifecycle.is_running(kit)
     try:

@@ -10,7 +10,7 @@ from deploy.config.kit import POLICY_HELP, Kit, SitePolicy, SiteSettings
 from deploy.config.toml_files import settings_text, store
 from deploy.containers import compose_file
 from fedtab import __version__
-from fedtab.errors import UsageError, quote
+from fedtab.errors import UsageError, failing_to, quote
 
 # site.toml comes last, because a folder that has it counts as unpacked.
 _MODES = {
@@ -94,17 +94,15 @@ def open_kit(path: Path) -> Kit:
             "or the folder that holds its site.toml."
         )
     kit.settings()
-    try:
+    with failing_to(f"make {quote(kit.key)} private", UsageError):
         if kit.key.exists() and kit.key.stat().st_mode & 0o077:  # Some unzip tools drop modes.
             kit.key.chmod(0o600)
-    except OSError as error:
-        raise UsageError(f"can't make {quote(kit.key)} private: {error.strerror}.") from error
     return kit
 
 
 def _unpack(path: Path, kit: Kit) -> None:
     contents = _read(path)
-    try:
+    with failing_to(f"unpack to {quote(kit.folder)}", UsageError):
         for name in contents.keys() & {kit.key.name, kit.ca_certificate.name}:
             if (kit.folder / name).exists() and (kit.folder / name).read_bytes() != contents[name]:
                 raise UsageError(
@@ -115,8 +113,6 @@ def _unpack(path: Path, kit: Kit) -> None:
         for name, mode in _MODES.items():
             if name in contents and not (kit.folder / name).exists():
                 store(kit.folder / name, contents[name], mode)
-    except OSError as error:
-        raise UsageError(f"can't unpack to {quote(kit.folder)}: {error.strerror}.") from error
 
 
 def _read(path: Path) -> dict[str, bytes]:

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from deploy.config import pki
 from deploy.config.address import parse_address
 from deploy.config.bundle import installed_app
 from deploy.config.kit import Kit, SiteLaunch
@@ -12,7 +13,7 @@ from deploy.config.toml_files import store
 from deploy.containers import compose, docker
 from deploy.services import processes
 from fedtab.base.processes import wait_for
-from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.errors import FedtabError, UsageError, failing_to, quote
 from fedtab.protocol.bundle import code_digest, read_folder
 
 _ONLINE_SECONDS = 180
@@ -20,14 +21,10 @@ _ONLINE_SECONDS = 180
 
 def make_key(kit: Kit) -> str:
     """Write site.key and site.pub, and return the fingerprint."""
-    from deploy.config import pki
-
     if kit.key.exists():
         raise UsageError(f"{quote(kit.folder)} has a key already. Name a new folder.")
-    try:
+    with failing_to(f"make {quote(kit.folder)}", UsageError):
         kit.folder.mkdir(0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"can't make {quote(kit.folder)}: {error.strerror}.") from error
     key = pki.make_site_key()
     store(kit.public_key, key.public)
     store(kit.key, key.private, 0o600)

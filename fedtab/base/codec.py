@@ -56,7 +56,7 @@ def decode(kind: type[T], parts: Mapping[str, Any]) -> T:
 
 def to_plain(value: object) -> Any:
     """Turn a dataclass into what `json.dumps` takes, with arrays as lists."""
-    return json.loads(_to_json(value, lambda array, _: array.tolist()))
+    return json.loads(_to_json(value, lambda v, _: v.hex() if type(v) is bytes else v.tolist()))
 
 
 def from_plain(kind: type[T], plain: object) -> T:

@@ -26,7 +26,7 @@ def describe(ordered: Doubles, least: int) -> Numbers | None:
     points, rows_per_point = _sketch(ordered, least)
     sketch = points.astype("<f8").tobytes()
     return Numbers(
-        count, mean, squares, remainder, zeros * (zeros >= least), sketch, rows_per_point
+        count, mean, squares, remainder, zeros if zeros >= least else 0, sketch, rows_per_point
     )
 
 

@@ -6,7 +6,11 @@ The factors are fitted to the peaks that benchmarks/memory.py measures.
 from itertools import pairwise
 
 from fedtab.base.resources import MB, require_memory, room_in_process
+from fedtab.data.profile import Profile
+from fedtab.data.schema import Schema
+from fedtab.networks import footprint
 from fedtab.networks.blueprint import Blueprint
+from fedtab.protocol.plan import Plan
 
 MOST_ACTIVATIONS = 2**25
 """Rows go through a network in groups that become no more numbers than this."""
@@ -43,3 +47,13 @@ def of_blueprint(blueprint: Blueprint, batch_size: int) -> int:
 def require_room(network_bytes: int) -> None:
     way_out = "Choose smaller hidden-layers or a smaller batch-size, or leave columns out."
     require_memory(network_bytes, room_in_process(), "training this model", way_out)
+
+
+def site_memory(profiles: dict[str, Profile], schema: Schema, plan: Plan) -> dict[str, int]:
+    network = footprint.of_blueprint(Blueprint.of(plan, schema), plan.batch_size)
+    return {
+        site: footprint.WORKER_BYTES
+        + footprint.of_table(profile.rows, len(profile.header))
+        + network
+        for site, profile in profiles.items()
+    }

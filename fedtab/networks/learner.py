@@ -12,6 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import layers
 
 from fedtab.base import files
 from fedtab.base.arrays import Floats
@@ -19,8 +20,9 @@ from fedtab.data.inputs import Matrix
 from fedtab.data.schema import Schema
 from fedtab.errors import FedtabError
 from fedtab.networks import footprint
-from fedtab.networks.architectures import build
+from fedtab.networks.auto import build_auto
 from fedtab.networks.blueprint import Blueprint
+from fedtab.networks.custom import build_custom
 from fedtab.networks.flat import FlatModel, flatten, unflatten
 from fedtab.networks.loop import Loop
 from fedtab.protocol.plan import Plan
@@ -152,3 +154,17 @@ def _use_one_thread() -> None:
         with suppress(RuntimeError):  # TensorFlow has already started.
             tf.config.threading.set_intra_op_parallelism_threads(1)
             tf.config.threading.set_inter_op_parallelism_threads(1)
+
+
+def build(blueprint: Blueprint) -> keras.Model:
+    if blueprint.model == "auto":
+        return build_auto(blueprint)
+    if blueprint.is_custom:
+        return build_custom(blueprint.model, blueprint.width, blueprint.outputs)
+    hidden = rows = keras.Input((blueprint.width,), name="rows")
+    if blueprint.model == "linear":
+        linear = layers.Dense(blueprint.outputs, kernel_initializer="zeros", name="linear")
+        return keras.Model(rows, linear(rows))
+    for units in blueprint.hidden_layers:
+        hidden = layers.Dense(units, activation="relu")(hidden)
+    return keras.Model(rows, layers.Dense(blueprint.outputs)(hidden))

@@ -9,9 +9,8 @@ from typing import ClassVar, Generic, TypeVar
 
 from fedtab.data.profile import Profile
 from fedtab.data.schema import Schema
-from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.plan import Plan
-from fedtab.protocol.rounds import Chosen, Instruction, Update
+from fedtab.protocol.rounds import Assessment, Chosen, Instruction, Update
 
 T = TypeVar("T")
 

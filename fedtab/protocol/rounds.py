@@ -1,12 +1,14 @@
-"""What goes to a site and back in a round.
+"""What goes to a site and back: in a round, and about the chosen model at the end.
 
 A model's weights are one flat float32 vector, with the trainable ones first. The other vectors
 here have one entry for each trainable weight.
 """
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from fedtab.base.arrays import Array, Floats
+from fedtab.scoring.comparison import Comparison
 from fedtab.scoring.scores import Scores
 
 
@@ -61,3 +63,30 @@ class Chosen:
     weights: Floats
     threshold: float | None = None
     """For a rare positive class, the probability from which a row is called positive."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Means over at least `min-count` test rows of a regression, in standardised units."""
+
+    rows: int
+    means: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    min_count: int
+    """The site's policy, which the report obeys too."""
+    test: Scores | None = None
+    validation: Scores | None = None
+    comparison: Comparison | None = None
+    not_compared: Literal["", "off", "few rows", "few positives", "failed"] = ""
+    """Why there is no comparison."""
+    unknown_labels: int = 0
+    """Rows that were not used, because the schema lacks their label."""
+    importance: dict[str, float] = field(default_factory=dict)
+    """By column: how much the mean test loss rises when the column is shuffled."""
+    by_prediction: tuple[Group, ...] = ()
+    """Rows with neighbouring predictions: their mean prediction and mean target."""
+    by_error: tuple[Group, ...] = ()
+    """Rows with neighbouring sizes of error: their mean absolute error."""

@@ -71,7 +71,7 @@ def gather(
     all_lines = np.concatenate(lines)
     columns = interpret(header, [g.result() for g in gatherers], all_lines, delimiter)
     left_out = {"repeats the header": repeats, "holds units": int(header.has_units)}
-    remarks = ("The lines above the header are skipped.",) * bool(header.index)
+    remarks = ("The lines above the header are skipped.",) if header.index else ()
     return Table(columns, all_lines, {why: n for why, n in left_out.items() if n}, (), remarks)
 
 

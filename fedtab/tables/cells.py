@@ -27,6 +27,10 @@ class Cells:
         return self.filled - max(self.numbers, self.dates)
 
     @property
+    def where(self) -> str:
+        return f", first on line {self.first_odd_line}" if self.first_odd_line else ""
+
+    @property
     def kind(self) -> Kind:
         """One odd cell, or up to 5%, doesn't make a column of numbers or dates text."""
         if not self.filled:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from fedtab.errors import FedtabError
+from fedtab.errors import FedtabError, counted
 from fedtab.tables import charset
 from fedtab.tables.batches import Batch, batched, gather, too_long
 from fedtab.tables.header import SAMPLE_ROWS, Header, Row, find_header, is_comment
@@ -218,6 +218,5 @@ def _data_rows(
                 else "Complete the line, or remove it. If it is the last, the file may be cut off."
             )
             raise FedtabError(
-                f"line {line} has {len(row)} cell{'s' * (len(row) > 1)}, "
-                f"but the header has {named}. {advice}"
+                f"line {line} has {counted(len(row), 'cell')}, but the header has {named}. {advice}"
             )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedtab.errors import UsageError, quote
+from fedtab.errors import UsageError, failing_to, quote
 from fedtab.tables import SUFFIXES
 
 
@@ -40,10 +40,8 @@ def validation_file(server_data: Path) -> Path | None:
 
 def _tables(folder: Path) -> list[tuple[str, Path]]:
     """List tables by stem, without hidden files and the lock files of an open Excel."""
-    try:
+    with failing_to(f"list {quote(folder)}", UsageError):
         paths = [path for path in folder.iterdir() if not path.name.startswith((".", "~$"))]
-    except OSError as error:
-        raise UsageError(f"can't list {quote(folder)}: {error.strerror}.") from error
     return sorted(
         (path.name[: -len(suffix)], path)
         for path in paths

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedtab.errors import FedtabError
+from fedtab.errors import FedtabError, failing_to
 from fedtab.tables import UNNAMED
 from fedtab.tables.delimited import read_delimited
 from fedtab.tables.limits import WAY_OUT, check_bytes
@@ -18,14 +18,12 @@ _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|avera
 
 def read(path: Path, expected: Sequence[str] = ("Label",)) -> Table:
     """The format is told by the content. `expected` names help to find the header and the sheet."""
-    try:
+    with failing_to("open the file"):
         if path.exists() and not path.is_file():
             raise FedtabError("that is not a regular file. Give a table's path.")
         check_bytes(path.stat().st_size)
         with path.open("rb") as stream:
             start = stream.read(4)
-    except OSError as error:
-        raise FedtabError(f"can't open the file: {error.strerror}.") from None
     try:
         return _without_totals(_without_margins(_read(path, start, expected)))
     except FedtabError:

@@ -27,7 +27,7 @@ def blocks(summary: Summary) -> list[Block]:
     absent = [
         "",
         "No cell that the model uses is missing.",
-        "No column's average differs much between the sites." * (len(data["labels"]) > 1),
+        "No column's average differs much between the sites." if len(data["labels"]) > 1 else "",
         "No column or row was left out.",
     ]
     calm = [words for words, table in zip(absent, tables, strict=True) if table is None]

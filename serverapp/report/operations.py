@@ -8,6 +8,7 @@ from serverapp.report.blocks import Block, Cell, Facts, Paragraph, Table
 from serverapp.summary.wording import Summary, listed, number, which
 
 _MOST_FAILURES, _MOST_ROUNDS_NAMED = 200, 8
+_STRIPS = "Each strip runs through the rounds. Red marks a failure, and grey a round missed."
 
 
 def blocks(summary: Summary) -> list[Block]:
@@ -25,7 +26,7 @@ def blocks(summary: Summary) -> list[Block]:
             part = "Failed" if name in failed else "Absent"
         costs = [_size(site[key]) for key in ("bytes_sent", "bytes_received", "peak_memory")]
         rows.append(
-            [name, Cell(strip, "drawn" * bool(strip)), part, duration(site["seconds"]), *costs]
+            [name, Cell(strip, "drawn" if strip else ""), part, duration(site["seconds"]), *costs]
         )
     header = [
         "Site",
@@ -37,8 +38,7 @@ def blocks(summary: Summary) -> list[Block]:
         "Each site's part",
         [*header, "Sent", "Received", "Peak memory"],
         rows,
-        "Each strip runs from the first round to the last. Red marks a failure, and grey a round "
-        "missed." * any(0 < rounds != site["rounds"] for site in sites.values()),
+        _STRIPS if any(0 < rounds != site["rounds"] for site in sites.values()) else "",
         "stack",
     )
     if not failures:
@@ -51,7 +51,7 @@ def _failures(summary: Summary) -> Table:
     for failure in summary["failures"]:
         alike.setdefault((failure["site"], failure["reason"]), []).append(failure["round"])
     rows = [(site, _when(rounds), reason) for (site, reason), rounds in alike.items()]
-    note = f"The first {_MOST_FAILURES} kinds; summary.json has all." * (len(rows) > _MOST_FAILURES)
+    note = f"The first {_MOST_FAILURES}; summary.json has all." if rows[_MOST_FAILURES:] else ""
     title = counted(len(summary["failures"]), "failure")
     return Table(title, ("Site", "When", "Reason"), rows[:_MOST_FAILURES], note, "prose stack")
 
@@ -61,19 +61,16 @@ def _when(rounds: list[int]) -> str:
     names = [str(number) for number in numbers[:_MOST_ROUNDS_NAMED]]
     if len(numbers) > len(names):
         names.append(f"{len(numbers) - len(names):,} more")
-    during = f"Round{'s' * (len(numbers) > 1)} {listed(names)}" if numbers else ""
-    return "; ".join(filter(None, ["Before training" * (0 in rounds), during]))
+    during = f"{'Rounds' if numbers[1:] else 'Round'} {listed(names)}" if numbers else ""
+    return "; ".join(filter(None, ["Before training" if 0 in rounds else "", during]))
 
 
 def record(summary: Summary) -> list[Block]:
     among = len(summary["sites"])
-    kinds = [
-        (
-            one["kind"],
-            one["detail"] + f" From {which(one['sites'], among)}." * (len(one["sites"]) < among),
-        )
-        for one in summary["disclosed"]
-    ]
+    kinds = []
+    for one in summary["disclosed"]:
+        some = f" From {which(one['sites'], among)}." if len(one["sites"]) < among else ""
+        kinds.append((one["kind"], one["detail"] + some))
     run = {
         "Run": summary["run_id"],
         "Training plan": summary["plan"],

@@ -48,7 +48,7 @@ def conclude(
 ) -> tuple[Schema, list[Note]]:
     if agreement.problems or agreement.target is None:
         more = len(agreement.problems) - _MOST_PROBLEMS
-        rest = [f"`fedtab check` lists {more} more."] * (more > 0)
+        rest = [f"`fedtab check` lists {more} more."] if more > 0 else []
         raise FedtabError("\n".join(agreement.problems[:_MOST_PROBLEMS] + rest))
     target, used = agreement.target, list(agreement.used.values())
     features = tuple(column.feature for column in used)
@@ -110,7 +110,7 @@ def negotiate(profiles: dict[str, Profile], config: TableConfig) -> Agreement:
     _note_settings(agreement, profiles, config)
     if not agreement.used and not agreement.problems:
         reasons = [f"{quote(name)}: {why}" for name, why in agreement.left_out.items()]
-        detail = f" ({'; '.join(reasons[:5])})" * bool(reasons)
+        detail = f" ({'; '.join(reasons[:5])})" if reasons else ""
         agreement.problems.append(f"no column is left to learn from{detail}. Add one.")
     used = {name: agreement.found[name] for name in agreement.used}
     agreement.warnings += find_warnings(profiles, used, agreement.target)

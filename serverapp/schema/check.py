@@ -6,13 +6,13 @@ from typing import Any
 
 from fedtab.data.profile import ColumnProfile, Profile
 from fedtab.errors import FedtabError, quote
+from fedtab.networks.footprint import site_memory
 from fedtab.tables.layout import validation_file
 from fedtab.tasks.labelled import labelled_rows
 from fedtab.training.config import RunConfig
 from fedtab.training.planning import make_plan
 from serverapp.events import Warned
 from serverapp.schema.agreement import Agreement, conclude, negotiate
-from serverapp.schema.memory import site_memory
 
 FORMAT_VERSION = 1
 

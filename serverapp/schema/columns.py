@@ -68,7 +68,7 @@ def _kind(name: str, filled: _Sites) -> str:
     others = [site for site, column in filled.items() if column.kind == kind]
     if odd:
         faults = [_mismatch(name, site, column, kind, others) for site, column in odd.items()]
-        more = [f"The same goes for {named_sites(list(odd)[3:])}."] * (len(odd) > 3)
+        more = [f"The same goes for {named_sites(list(odd)[3:])}."] if len(odd) > 3 else []
         raise FedtabError("\n".join(faults[:3] + more))
     return kind
 
@@ -77,8 +77,7 @@ def _mismatch(name: str, site: str, column: ColumnProfile, kind: str, others: li
     cells, detail = column.cells, ""
     if column.kind == "text":
         odd = cells.filled - (cells.numbers if kind == "number" else cells.dates)
-        line = f", first on line {cells.first_odd_line}" * bool(cells.first_odd_line)
-        detail = f" ({odd:,} of {cells.filled:,} cells don't parse{line})"
+        detail = f" ({odd:,} of {cells.filled:,} cells don't parse{cells.where})"
     if "date" in (kind, column.kind):
         ways_out = "Write the dates like 2024-01-31, not as serial numbers,"
     else:
@@ -133,7 +132,7 @@ def _category(name: str, found: _Sites) -> Used | LeftOut:
     if len(counts) == 1 and not indicator and all(c.distinct == 1 for c in found.values()):
         return LeftOut("it is the same in every row")
     warning = f"column {quote(name)} {mixed}, so it is taken as categories. If it holds "
-    warnings = [f"{warning}quantities, correct or empty those cells."] * bool(mixed)
+    warnings = [f"{warning}quantities, correct or empty those cells."] if mixed else []
     return Used(Feature(name, "category", (), tuple(sorted(kept)), indicator), (), warnings)
 
 
@@ -151,8 +150,8 @@ def _measurement(name: str, found: _Sites, kind: str) -> Used | LeftOut:
     for site, column in found.items():
         cells, start = column.cells, f"site {quote(site)}: in column {quote(name)},"
         if odd := cells.filled - (cells.numbers if kind == "number" else cells.dates):
-            line = f", first on line {cells.first_odd_line}" * bool(cells.first_odd_line)
-            warnings.append(f"{start} cells that aren't {kind}s count as missing ({odd:,}{line}).")
+            extent = f"{odd:,}{cells.where}"
+            warnings.append(f"{start} cells that aren't {kind}s count as missing ({extent}).")
         if cells.infinite:
             warnings.append(f"{start} infinite values count as missing ({cells.infinite:,}).")
     indicator = any(column.missing or column.kind != kind for column in found.values())

@@ -93,17 +93,16 @@ def _is_quantity(profiles: list[Profile], counts: Counter[str]) -> bool:
 def _quantity(profiles: dict[str, Profile], task: str, name: str, warnings: list[str]) -> Target:
     for site, profile in profiles.items():
         cells = profile.label.cells
-        where = f", first on line {cells.first_odd_line}" * bool(cells.first_odd_line)
         if cells.kind != "number":
             raise FedtabError(
                 f"site {quote(site)}: {task} needs numbers, but {name} has "
                 f"{cells.filled - cells.numbers:,} of {cells.filled:,} cells that don't parse"
-                f'{where}. Fix the file, or set task="multiclass".'
+                f'{cells.where}. Fix the file, or set task="multiclass".'
             )
         if unusable := cells.odd + cells.infinite:
             warnings.append(
                 f"site {quote(site)}: rows are left out where {name} isn't a finite number "
-                f"({unusable:,}{where})."
+                f"({unusable:,}{cells.where})."
             )
     parts = [profile.label.numbers for profile in profiles.values() if profile.label.numbers]
     if not parts:

@@ -55,8 +55,8 @@ def _absent_classes(profiles: dict[str, Profile], target: Target) -> Iterator[st
         if absent := tuple(name for name, key in pairs if key not in profile.label_counts):
             lacking.setdefault(absent, []).append(site)
     for absent, some in lacking.items():
-        classes = f"class{'es' * (len(absent) > 1)} {quote_some(absent)}"
-        missing = f"{classes} {'are' if len(absent) > 1 else 'is'} absent"
+        noun, verb = ("classes", "are") if len(absent) > 1 else ("class", "is")
+        missing = f"{noun} {quote_some(absent)} {verb} absent"
         yield f"{named_sites(some)}: {missing}, or in fewer than min-count training rows."
     if strangers := _strangers({site: profile.label for site, profile in profiles.items()}):
         yield f"{named_sites(strangers)}: no class is shared with another site. Check the spelling."
@@ -84,7 +84,7 @@ def _vocabulary(column: str, found: _Sites) -> Iterator[str]:
 def _missingness(column: str, found: _Sites, profiles: dict[str, Profile]) -> Iterator[str]:
     shares = {site: found[site].missing / profiles[site].train_rows for site in found}
     if heavy := {site: share for site, share in shares.items() if share >= HEAVY_MISSINGNESS}:
-        extent = f"{'up to ' * (len(heavy) > 1)}{max(heavy.values()):.0%}"
+        extent = f"{'up to ' if len(heavy) > 1 else ''}{max(heavy.values()):.0%}"
         yield f"{named_sites(heavy)}: {column} is missing in {extent} of the training rows."
 
 

@@ -5,8 +5,7 @@ import numpy as np
 from fedtab.base.arrays import Array
 from fedtab.data.profile import Profile
 from fedtab.errors import FedtabError
-from fedtab.protocol.assessment import Assessment
-from fedtab.protocol.rounds import Instruction, Prototypes, Update
+from fedtab.protocol.rounds import Assessment, Instruction, Prototypes, Update
 from fedtab.scoring.scores import Scores
 from fedtab.tasks.task import Task
 
@@ -16,7 +15,8 @@ _IMPOSSIBLE = "its scores hold NaN, or have impossible counts or shapes"
 
 def validate_update(update: Update, sent: Instruction, task: Task, profile: Profile) -> None:
     if sent.train:
-        if not 0 < update.rows <= (most := profile.train_rows):
+        most = profile.train_rows
+        if not 0 < update.rows <= most:
             raise FedtabError(
                 f"its row count, {update.rows:,}, is impossible: it has 1 to {most:,} rows."
             )

@@ -94,3 +94,14 @@ def _zipped(parts: dict[str, bytes]) -> bytes:
 def _unzipped(content: bytes) -> dict[str, bytes]:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
+
+
+LOCK = ".lock"
+
+
+def require_unused(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(p.name != LOCK for p in path.iterdir())):
+        raise UsageError(
+            f"{path} already exists, and a run never overwrites anything. "
+            "Choose another folder with --out, or go on with that run with --resume."
+        )

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from fedtab.base import files
-from fedtab.errors import FedtabError
+from fedtab.errors import failing_to
 from serverapp.record import Record, Round
 from serverapp.report import render
-from serverapp.storage.checkpoint import Checkpoints
-from serverapp.storage.lock import LOCK, require_unused
+from serverapp.storage.checkpoint import LOCK, Checkpoints, require_unused
 from serverapp.summary import summarise
 
 _LOCK_SECONDS = 20  # Time for the ServerApp of an interrupted run to notice, and let go.
@@ -30,11 +29,9 @@ class RunFolder:
         """Be the folder's only writer. A `new` folder must be absent or empty."""
         if new:
             require_unused(self.path)
-        try:
+        with failing_to(f"write to {self.path}"):
             self.path.mkdir(parents=True, exist_ok=True)
             (self.path / LOCK).touch()
-        except OSError as error:
-            raise FedtabError(f"can't write to {self.path}: {error.strerror}.") from error
         busy = f"another run is writing to {self.path}. Stop it, or choose another folder."
         with files.locked(self.path / LOCK, 0 if new else _LOCK_SECONDS, busy):
             if new:

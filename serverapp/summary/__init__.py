@@ -1,12 +1,12 @@
 """A run's record as summary.json, which holds every figure of the report. See docs/report.md."""
 
-import math
+import json
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.plan import describe
+from fedtab.protocol.rounds import Assessment
 from fedtab.scoring.scores import merge
 from fedtab.tasks import METRICS, task_of
 from fedtab.tasks.task import Task
@@ -49,7 +49,7 @@ def summarise(record: Record) -> dict[str, Any]:
         "versions": record.versions,
         "code_digest": record.code_digest,
     }
-    return dict(_strict(summary))
+    return dict(json.loads(json.dumps(summary), parse_constant=lambda _: None))  # Such as NaN.
 
 
 def _scores(record: Record, task: Task | None, best_round: int | None) -> dict[str, Any]:
@@ -156,14 +156,3 @@ def _history(record: Record, task: Task | None) -> dict[str, Any]:
             for name in sorted(record.profiles)
         },
     }
-
-
-def _strict(value: Any) -> Any:
-    """A copy that JSON can hold exactly: what is not a finite number becomes None."""
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return value

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedtab.base.arrays import Array
 from fedtab.data.schema import Schema
-from fedtab.protocol.assessment import Assessment, Group
+from fedtab.protocol.rounds import Assessment, Group
 from fedtab.scoring import ranking
 from fedtab.scoring.classes import class_metrics
 from fedtab.scoring.ranking import Tally

@@ -15,10 +15,9 @@ from fedtab.base import codec
 from fedtab.data.inputs import Rows
 from fedtab.data.schema import Feature
 from fedtab.errors import FedtabError
-from fedtab.protocol.assessment import Assessment, Group
 from fedtab.protocol.messages import Finish, Job
 from fedtab.protocol.policy import Policy
-from fedtab.protocol.rounds import Chosen
+from fedtab.protocol.rounds import Assessment, Chosen, Group
 from fedtab.scoring.classes import class_metrics
 from fedtab.tasks import task_of
 from fedtab.training.config import RunConfig

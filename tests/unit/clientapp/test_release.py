@@ -13,7 +13,6 @@ from clientapp.app import app
 from clientapp.release import ClearRelease
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
 from fedtab.networks.learner import learner_for
-from fedtab.protocol.assessment import Assessment, Group
 from fedtab.protocol.messages import (
     Describe,
     ErrorCode,
@@ -24,7 +23,7 @@ from fedtab.protocol.messages import (
     Request,
     Train,
 )
-from fedtab.protocol.rounds import Chosen, Prototypes, Update
+from fedtab.protocol.rounds import Assessment, Chosen, Group, Prototypes, Update
 from fedtab.protocol.transport import pack, unpack
 from fedtab.scoring.scores import Scores
 from fedtab.training.config import RunConfig

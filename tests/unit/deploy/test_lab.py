@@ -19,7 +19,6 @@ from deploy.config.lab_folder import certificate_warning
 from deploy.config.proxy import Proxy
 from deploy.lab import coordinator, membership
 from deploy.services import gateway
-from deploy.services.__main__ import site
 from deploy.site import kit_zip, lifecycle
 from fedtab.errors import FedtabError, UsageError
 from fedtab.protocol.bundle import code_digest
@@ -210,7 +209,7 @@ def test_a_site_approves_what_it_installed_and_what_its_operator_has_read(kit):
     submitted = installed_app() | {"mine.py": b""}
     digest = code_digest(submitted)
     unpack(submitted, kit.refused / digest)
-    assert site.last_refused(kit) == lifecycle.checked_digest(digest.upper()) == digest
+    assert lifecycle.last_refused(kit) == lifecycle.checked_digest(digest.upper()) == digest
     (kit.refused / digest / "mine.py").write_text("harmless = True")
     with pytest.raises(UsageError, match="have changed"):
         lifecycle.last_refused(kit)

@@ -13,7 +13,7 @@ import pytest
 import fedtab
 from tests.e2e.harness import ROOT, wait_for
 
-RUN = ROOT / "tests" / "unit" / "stored" / "format-1"
+RUN = ROOT / "tests" / "stored" / "format-1" / "runs" / "binary"
 CALLER = """
 import json, os, sys, fedtab
 before = dict(os.environ)

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from fedtab.data.inputs import Rows
-from fedtab.networks.architectures import build
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel, flatten, unflatten
-from fedtab.networks.learner import Learner
+from fedtab.networks.learner import Learner, build
 from fedtab.networks.loop import Descent
 from fedtab.protocol.rounds import Prototypes
 from fedtab.tasks.regression import Regression

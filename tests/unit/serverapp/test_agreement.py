@@ -167,7 +167,7 @@ def test_what_cannot_help_is_left_out_and_the_log_says_so(tmp_path):
     )
     assert list(sites.schema().groups) == ["x", "paid"]
     for name in ("row", "PatientID", "code", "notes", "blank", "secret", "x.1"):
-        assert f'column "{name}" is left out' in sites.log()
+        assert f'Column "{name}" is left out' in sites.log()
     assert 'ignore-columns names "oops"' in sites.log()
 
 

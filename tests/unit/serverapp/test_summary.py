@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
-from fedtab.protocol.assessment import Assessment
 from fedtab.protocol.messages import Receipt
-from fedtab.protocol.rounds import Update
+from fedtab.protocol.rounds import Assessment, Update
 from fedtab.scoring.comparison import Comparison
 from fedtab.scoring.scores import Scores
 from fedtab.tables.cells import Cells
