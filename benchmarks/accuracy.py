@@ -18,10 +18,12 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from benchmarks.in_process import Federation, scaled_up
 from clientapp.data.table import Splits
-from clientapp.evaluation.alone import train_alone
+from clientapp.evaluation.assessment import train_alone
+from clientapp.site import Site
 from fedtab.data.inputs import Rows
 from fedtab.errors import FedtabError
 from fedtab.networks.learner import learner_for
+from fedtab.protocol.policy import Policy
 from fedtab.tasks import task_of
 from fedtab.tasks.labelled import labelled_rows
 from fedtab.training.config import RunConfig
@@ -73,7 +75,8 @@ def comparison(federation: Federation, x: np.ndarray) -> Predictions:
 
     learner = learner_for(job.plan, job.schema)
     for site, splits in federation.sites.items():
-        yield f"{site} alone", learner.predict(train_alone(learner, job, splits, site, 3600), x)
+        weights = train_alone(learner, job, splits, Site(site, Path(), Policy(), seconds=7200))
+        yield f"{site} alone", learner.predict(weights, x)
 
 
 def attack(federation: Federation, x: np.ndarray) -> Predictions:

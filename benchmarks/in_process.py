@@ -63,11 +63,9 @@ class EncodedSite(Site):
 
     splits: Splits | None = None
 
-    def load(self):
-        return SimpleNamespace(table=SimpleNamespace(split=lambda *_: self.splits), fingerprint="")
-
-    def require_unchanged(self, loaded):
-        pass
+    def table(self):
+        methods = {"split": lambda *_: self.splits, "is_current": lambda: True}
+        return SimpleNamespace(fingerprint="", **methods)
 
 
 def quiet_run(sites: InProcessSites, config: RunConfig, server_data: Path | None = None) -> Run:
@@ -86,9 +84,7 @@ class Federation:
         run = quiet_run(InProcessSites(sites), config, data / "server_data")
         run.start()
         table, schema = run.job.table, run.job.schema
-        return cls(
-            run.job, {n: site.load().table.split(table, schema) for n, site in sites.items()}
-        )
+        return cls(run.job, {n: site.table().split(table, schema) for n, site in sites.items()})
 
     def predict(self, learning: Learning, x: Floats) -> Floats:
         """With the model that the run would deliver."""

@@ -11,12 +11,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from clientapp import training
 from clientapp.data.table import SiteTable
 from clientapp.site import Site
 from fedtab.base import files
-from fedtab.data.profile import Profile
 from fedtab.data.schema import write_schema
+from fedtab.errors import FedtabError
 from fedtab.protocol.messages import Describe, Finish, Greeting, Hello, Receipt, Request, Train
 from fedtab.protocol.rounds import Assessment, Update
 
@@ -24,24 +23,22 @@ from fedtab.protocol.rounds import Assessment, Update
 def respond(site: Site, request: Request[Any]) -> tuple[object, Receipt]:
     if isinstance(request, Hello):  # A site has a name even if its table is unreadable.
         return site.release.answer(Greeting(site.name), Receipt(0, 0, ""))
-    began, loaded = time.monotonic(), site.load()
-    value = HANDLERS[type(request)](request, site, loaded.table)
-    site.require_unchanged(loaded)
+    began, table = time.monotonic(), site.table()
+    value, fingerprint = HANDLERS[type(request)](request, site, table), table.fingerprint
+    if not table.is_current():
+        raise FedtabError("its file changed while it was in use. Put the old file back.")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
-    return site.release.answer(value, Receipt(time.monotonic() - began, peak, loaded.fingerprint))
-
-
-def _describe(request: Describe, site: Site, table: SiteTable) -> Profile:
-    return table.profile(request.table)
+    return site.release.answer(value, Receipt(time.monotonic() - began, peak, fingerprint))
 
 
 def _train(request: Train, site: Site, table: SiteTable) -> Update:
+    from clientapp.training import train
     from fedtab.networks.learner import learner_for
 
     job = request.job
-    splits, learner = table.split(job.table, job.schema), learner_for(job.plan, job.schema)
-    return training.train(learner, job, request.instruction, splits, site.name, site.policy)
+    splits = table.split(job.table, job.schema)
+    return train(learner_for(job.plan, job.schema), request, splits, site)
 
 
 def _finish(request: Finish, site: Site, table: SiteTable) -> Assessment:
@@ -55,12 +52,11 @@ def _finish(request: Finish, site: Site, table: SiteTable) -> Assessment:
         learner_for(job.plan, job.schema).save(chosen.weights, folder / "model.keras")
         summary = {"format_version": 1, "status": "completed", "threshold": chosen.threshold}
         files.write(folder / "summary.json", json.dumps(summary))
-    splits = table.split(job.table, job.schema)
-    return assess(request, splits, site.name, site.policy, site.seconds / 2)
+    return assess(request, table.split(job.table, job.schema), site)
 
 
 HANDLERS: dict[type[Request[Any]], Callable[[Any, Site, SiteTable], object]] = {
-    Describe: _describe,
+    Describe: lambda request, _, table: table.profile(request.table),
     Train: _train,
     Finish: _finish,
 }

@@ -1,6 +1,5 @@
 """Who this site is, according to its node config, and the table that it keeps in memory."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,18 +13,7 @@ from fedtab.errors import FedtabError
 from fedtab.protocol.policy import Policy
 from fedtab.tables.layout import site_files
 
-_Version = tuple[int, int, int, int]
-
-
-@dataclass(frozen=True)
-class Loaded:
-    table: SiteTable
-    fingerprint: str
-    version: _Version
-    policy: Policy
-
-
-_loaded: dict[Path, Loaded] = {}
+_tables: dict[Path, SiteTable] = {}
 """One entry, except in a simulation, where a process stands in for several sites."""
 
 
@@ -56,28 +44,9 @@ class Site:
         models = Path(str(config["models"]), str(run_id)) if config.get("models") else None
         return Site(name, data, parse(Policy, rules, "its node config"), models, seconds)
 
-    def load(self) -> Loaded:
-        """The table as the file is now. It is read again only if the file or the policy changed."""
-        version = self._version()
-        known = _loaded.get(self.data)
-        if known and (known.version, known.policy) == (version, self.policy):
-            return known
-        del known
-        _loaded.pop(self.data, None)
-        table = SiteTable(self.data, self.policy)
-        with self.data.open("rb") as file:
-            fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
-        _loaded[self.data] = Loaded(table, fingerprint, version, self.policy)
-        return _loaded[self.data]
-
-    def require_unchanged(self, loaded: Loaded) -> None:
-        if self._version() != loaded.version:
-            raise FedtabError("its file changed while it was in use. Put the old file back.")
-
-    def _version(self) -> _Version:
-        try:
-            with self.data.open("rb") as file:
-                status = os.fstat(file.fileno())
-        except OSError as error:
-            raise FedtabError(f"its file can't be read: {error.strerror}.") from error
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    def table(self) -> SiteTable:
+        """As the file is now. It is read again only if the file or the policy changed."""
+        known = _tables.get(self.data)
+        if not (known and known.policy == self.policy and known.is_current()):
+            _tables[self.data] = SiteTable(self.data, self.policy)
+        return _tables[self.data]

@@ -4,39 +4,29 @@ import hashlib
 from collections.abc import Iterator
 from functools import partial
 from itertools import count, islice
-from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clientapp.data.table import Splits
 from clientapp.release.min_count import scorable
-from fedtab.base.arrays import Floats
+from clientapp.site import Site
+from fedtab.base.arrays import Array, Floats
 from fedtab.data.inputs import Rows
-from fedtab.protocol.messages import Job
+from fedtab.networks.learner import Learner
+from fedtab.networks.loop import Descent, Fit
+from fedtab.protocol.messages import Train
 from fedtab.protocol.plan import Plan
-from fedtab.protocol.policy import Policy
 from fedtab.protocol.rounds import Instruction, Update
 from fedtab.strategies import STRATEGIES
 from fedtab.strategies.strategy import Trained
 from fedtab.tasks import task_of
 from fedtab.tasks.task import Scoring
 
-if TYPE_CHECKING:
-    from fedtab.networks.learner import Learner
-    from fedtab.networks.loop import Fit
 
-
-def train(
-    learner: "Learner",
-    job: Job,
-    instruction: Instruction,
-    splits: Splits,
-    site: str,
-    policy: Policy,
-) -> Update:
+def train(learner: Learner, request: Train, splits: Splits, site: Site) -> Update:
     """The result depends on the arguments alone, whichever process runs the round."""
-    task, plan, rows = task_of(job.schema), job.plan, splits.train
+    task, plan, rows = task_of(request.job.schema), request.job.plan, splits.train
+    instruction, policy = request.instruction, site.policy
     scored = instruction.weights if instruction.averaged is None else instruction.averaged
     checks = scorable(splits.validation, splits, task, policy)
     predicted = learner.predict(scored, checks.x)
@@ -46,7 +36,7 @@ def train(
     if not instruction.train:
         return Update(validation, rows=len(rows))
 
-    rng = round_generator(plan.seed, site, instruction.round)
+    rng = round_generator(plan.seed, site.name, instruction.round)
     fit = descend(learner, plan, instruction, rows, rng)
     second_moment = fit.second_moment if plan.shared_second_moment else None
     update = Update(validation, fit.weights, len(rows), fit.loss, second_moment)
@@ -61,11 +51,9 @@ def round_generator(seed: int, site: str, round_number: int) -> np.random.Genera
 
 
 def descend(
-    learner: "Learner", plan: Plan, instruction: Instruction, rows: Rows, rng: np.random.Generator
-) -> "Fit":
+    learner: Learner, plan: Plan, instruction: Instruction, rows: Rows, rng: np.random.Generator
+) -> Fit:
     """Do one round's local steps."""
-    from fedtab.networks.loop import Descent
-
     l2: Floats | float = 0.0
     if plan.penalty:
         hidden = plan.penalty * instruction.hidden_penalty
@@ -82,7 +70,7 @@ def descend(
     return learner.loop.fit(instruction.weights, rows, batches(plan, len(rows), rng), descent, rng)
 
 
-def batches(plan: Plan, rows: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+def batches(plan: Plan, rows: int, rng: np.random.Generator) -> Iterator[Array]:
     """The row numbers of each batch of a round."""
     size = plan.batch_size
     if plan.local_epochs:

@@ -22,7 +22,7 @@ from fedtab.errors import FedtabError
 from fedtab.networks import isolate_keras
 from fedtab.protocol.bundle import PROJECT_FILE, code_digest, read_folder
 from fedtab.protocol.messages import Describe
-from fedtab.training.config import RunConfig, parse_config
+from fedtab.training.config import RunConfig, parse_config, resumed_config
 from serverapp.events import Began, Checked, Events, Failed, Note, print_record, print_text
 from serverapp.record import Record
 from serverapp.schema.check import check
@@ -30,7 +30,6 @@ from serverapp.sites import Answer, Miss, Sites
 from serverapp.sites.flower import FlowerSites
 from serverapp.sites.quorum import roll_call
 from serverapp.storage.folder import RunFolder
-from serverapp.storage.resuming import resumed_config
 from serverapp.summary.wording import verdict
 
 if TYPE_CHECKING:

@@ -18,19 +18,18 @@ _RECORD = "fedtab event: "
 @dataclass(frozen=True)
 class Note:
     text: str
+    lead = ""
 
     def __str__(self) -> str:
-        return self.text
+        return self.lead + self.text
 
 
 class Warned(Note):
-    def __str__(self) -> str:
-        return f"warning: {self.text}"
+    lead = "warning: "
 
 
 class Failed(Note):
-    def __str__(self) -> str:
-        return f"error: {self.text}"
+    lead = "error: "
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import inspect
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from fedtab.networks.footprint import site_memory
 from fedtab.networks.learner import Learner, learner_for
 from fedtab.protocol.messages import Describe, Finish, Job, Train
 from fedtab.protocol.plan import describe
-from fedtab.protocol.rounds import Assessment, Instruction, Update
+from fedtab.protocol.rounds import Instruction
 from fedtab.protocol.sums import ClearSum, Sum
 from fedtab.scoring.scores import Scores
 from fedtab.tables.layout import validation_file
@@ -31,18 +31,14 @@ from serverapp.record import Record, Round
 from serverapp.schema.agreement import agree
 from serverapp.sites import Sites
 from serverapp.sites.quorum import Quorum, drops_out, roll_call
-from serverapp.sites.validation import validate_assessment, validate_update
 
 
-@dataclass
 class Run:
     """Each step leaves what it learns in `record`, which is the checkpoint."""
 
-    sites: Sites
-    record: Record
-    emit: Events
-    server_data: Path | None = None
-    _began: float = field(default_factory=time.monotonic)
+    def __init__(self, sites: Sites, record: Record, emit: Events, server_data: Path | None):
+        self.sites, self.record, self.emit, self.server_data = sites, record, emit, server_data
+        self._quorum, self._began = Quorum(sites, record, emit), time.monotonic()
 
     def start(self) -> None:
         """Roll call, profiles and schema, then the untrained model."""
@@ -72,9 +68,8 @@ class Run:
         record, config, job = self.record, self.record.config, self.job
         rows = {site: profile.train_rows for site, profile in record.profiles.items()}
         wanted = make_plan(config, job.schema, rows)
-        record.job = replace(
-            job, plan=replace(job.plan, rounds=wanted.rounds, patience=wanted.patience)
-        )
+        plan = replace(job.plan, rounds=wanted.rounds, patience=wanted.patience)
+        record.job = replace(job, plan=plan)
         size = self._learner.initial_weights(config.seed).size
         changed = self._model_digest() != record.model_digest
         if changed or size != learning.scored_weights(self._learning).size:
@@ -111,13 +106,9 @@ class Run:
         chosen = learning.chosen(self._learning, self.job.plan)
         alone = ", and against a model of each site's own" if record.config.compare_local else ""
         self.emit(Note(f"Testing the model of round {chosen.round} at the sites{alone}"))
-
-        def validate(site: str, assessment: Assessment) -> None:
-            validate_assessment(assessment, self._task, record.profiles[site])
-
         request = Finish(self.job, chosen, record.config.compare_local)
         requests = dict.fromkeys(record.profiles, request)
-        record.assessments = self._quorum.gather(requests, self._needed, last, validate)
+        record.assessments = self._quorum.gather(requests, self._needed, last)
         record.server_scores = self._server_scores(chosen.weights, chosen.threshold)
         self._learner.save(chosen.weights, model)
 
@@ -143,12 +134,8 @@ class Run:
         distinct = {id(order): Train(job, order) for order in orders.values()}
         requests = {site: distinct[id(order)] for site, order in orders.items()}
         dropped = [s for s in orders if drops_out(config.site_dropout, config.seed, s, number)]
-
-        def validate(site: str, update: Update) -> None:
-            validate_update(update, orders[site], self._task, self.record.profiles[site])
-
         shown = min(number, max(job.plan.rounds, number - 1))
-        return ClearSum(self._quorum.gather(requests, self._needed, shown, validate, dropped))
+        return ClearSum(self._quorum.gather(requests, self._needed, shown, dropped))
 
     def _note_scores(self, now: learning.Learning, total: Sum) -> None:
         record, metrics, updates = self.record, self._task.metrics, total.by_site.items()
@@ -191,10 +178,6 @@ class Run:
     @cached_property
     def _learner(self) -> Learner:
         return learner_for(self.job.plan, self.job.schema)
-
-    @cached_property
-    def _quorum(self) -> Quorum:
-        return Quorum(self.sites, self.record, self.emit)
 
     @property
     def _task(self) -> Task:

@@ -1,6 +1,8 @@
 """A site's table: its profile, and its rows encoded for training, validation and test."""
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from fedtab.data.encoding import inputs
 from fedtab.data.inputs import Rows
 from fedtab.data.profile import Profile
 from fedtab.data.schema import Schema
-from fedtab.errors import FedtabError
+from fedtab.errors import FedtabError, failing_to
 from fedtab.protocol.messages import TableConfig
 from fedtab.protocol.policy import Policy
 from fedtab.tables.reading import read
@@ -32,16 +34,24 @@ class SiteTable:
     """One version of a site's file. It is read on first use, and the last results are kept."""
 
     def __init__(self, path: Path, policy: Policy) -> None:
-        self._path = path
-        self._policy = policy
+        self._path, self._version = path, _version(path)
+        self.policy = policy
         self._tables: dict[str, Table] = {}
         self._profiles: dict[TableConfig, Profile] = {}
         self._splits: dict[tuple[TableConfig, Schema], Splits] = {}
 
+    @cached_property
+    def fingerprint(self) -> str:
+        with failing_to("open the file"), self._path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def is_current(self) -> bool:
+        return _version(self._path) == self._version
+
     def profile(self, config: TableConfig) -> Profile:
         if config not in self._profiles:
             table, rows = self._rows(config)
-            self._profiles = {config: profile_table(table, rows, config, self._policy)}
+            self._profiles = {config: profile_table(table, rows, config, self.policy)}
         return self._profiles[config]
 
     def split(self, config: TableConfig, schema: Schema) -> Splits:
@@ -75,7 +85,7 @@ class SiteTable:
         unknown_train = len(rows.train) - len(train)
         unknown_validation = len(rows.validation) - len(validation)
         if not len(rows.validation):
-            train, validation = carve_validation(train, y, config.seed, self._policy.min_rows)
+            train, validation = carve_validation(train, y, config.seed, self.policy.min_rows)
         return Splits(
             encoded(train, unknown_train),
             encoded(validation, unknown_validation),
@@ -83,8 +93,14 @@ class SiteTable:
         )
 
     def _require_enough(self, rows: int, what: str) -> None:
-        if rows < (least := self._policy.min_rows):
+        if rows < (least := self.policy.min_rows):
             raise FedtabError(
                 f"the table has {'too few' if rows else 'no'} {what}: this site's min-rows is "
                 f"{least}. Add rows, or run without this site."
             )
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    with failing_to("open the file"):
+        status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

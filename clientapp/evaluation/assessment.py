@@ -1,7 +1,9 @@
 """The end of a run at a site: test the chosen model, and compare it with going alone."""
 
 import logging
+import time
 import zlib
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,29 +11,30 @@ from typing import Any
 import numpy as np
 
 from clientapp.data.table import Splits
-from clientapp.evaluation.alone import train_alone
 from clientapp.evaluation.importance import importance
 from clientapp.release.min_count import grouped, scorable
-from fedtab.base.arrays import Array
+from clientapp.site import Site
+from clientapp.training import train
+from fedtab.base.arrays import Array, Floats
 from fedtab.data.inputs import Rows
 from fedtab.errors import FedtabError
-from fedtab.networks.learner import learner_for
-from fedtab.protocol.messages import Finish
+from fedtab.networks.learner import Learner, learner_for
+from fedtab.protocol.messages import Finish, Job, Train
 from fedtab.protocol.policy import Policy
-from fedtab.protocol.rounds import Assessment
+from fedtab.protocol.rounds import Assessment, Instruction
+from fedtab.protocol.sums import ClearSum, Sum
 from fedtab.scoring.scores import Scores
 from fedtab.tasks import task_of
 from fedtab.tasks.task import Scoring
+from fedtab.training.learning import rounds, scored_weights, start
+from fedtab.training.planning import alone
 
 
-def assess(
-    request: Finish, splits: Splits, site: str, policy: Policy, seconds: float
-) -> Assessment:
-    """Score the chosen model. Training a model alone, if asked for, takes up to `seconds`."""
+def assess(request: Finish, splits: Splits, site: Site) -> Assessment:
     job, chosen, task = request.job, request.chosen, task_of(request.job.schema)
-    learner = learner_for(job.plan, job.schema)
+    learner, policy = learner_for(job.plan, job.schema), site.policy
     predict = partial(learner.predict, chosen.weights)
-    rng = np.random.default_rng([job.table.seed, zlib.crc32(site.encode())])
+    rng = np.random.default_rng([job.table.seed, zlib.crc32(site.name.encode())])
 
     def scored(rows: Rows) -> tuple[Array, Scores | None]:
         if not np.isfinite(predicted := predict(rows.x)).all():
@@ -54,8 +57,33 @@ def assess(
         return found
     if not task.can_compare(rows.y, policy.min_count):
         return replace(found, not_compared="few positives")
-    alone = learner.predict(train_alone(learner, job, splits, site, seconds), rows.x)
-    if not np.isfinite(alone).all():
+    lone = learner.predict(train_alone(learner, job, splits, site), rows.x)
+    if not np.isfinite(lone).all():
         logging.getLogger(__name__).warning("no model could be trained alone: it diverged")
         return replace(found, not_compared="failed")
-    return replace(found, comparison=task.compare(rows.y, predicted, alone, rng), not_compared="")
+    return replace(found, comparison=task.compare(rows.y, predicted, lone, rng), not_compared="")
+
+
+def train_alone(learner: Learner, job: Job, splits: Splits, site: Site) -> Floats:
+    """Train a federation of one, and return the best round's weights by validation.
+
+    No round starts after half of the site's time, but the first always runs.
+    """
+    deadline = time.monotonic() + site.seconds / 2
+    site = replace(site, policy=Policy(min_count=1))  # Nothing leaves.
+    plan = alone(job.plan, len(splits.train))
+
+    def exchange(sent: dict[str, Instruction]) -> Sum:
+        order = sent[site.name]
+        if order.round and time.monotonic() > deadline:
+            order = replace(order, train=False)
+        request = Train(replace(job, plan=plan), order)
+        return ClearSum({site.name: train(learner, request, splits, site)})
+
+    last = start(plan, learner.initial_weights(plan.seed), learner.trainable_size)
+    with suppress(FedtabError):  # If it diverges, the best round so far counts.
+        for learning, total in rounds(last, plan, [site.name], exchange):
+            last = learning
+            if total.by_site[site.name].weights is None:
+                break
+    return last.best.weights if last.best else scored_weights(last)

@@ -18,7 +18,7 @@ from fedtab.protocol.rounds import Assessment, Group, Prototypes, Update
 from fedtab.scoring.comparison import Comparison
 from fedtab.scoring.ranking import Tally
 from fedtab.scoring.scores import Errors, Scores
-from fedtab.tables.cells import Cells
+from fedtab.tables import Cells
 
 
 class Release(Protocol):

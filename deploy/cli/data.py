@@ -44,7 +44,6 @@ def check(
     config: Config = None,
     as_json: Json = False,
 ) -> None:
-
     values = overrides(config)
     if data is not None and on is None:
         findings = _check_here(data, values)
@@ -73,7 +72,6 @@ def split(
     by: Annotated[str, typer.Option(help="iid, label-skew, or a column's name.")] = "iid",
     config: Config = None,
 ) -> None:
-
     from deploy.runs.splitting import assign_sites, write_sites
 
     settings = parse_config(overrides(config)).table
@@ -96,7 +94,6 @@ def predict(run: Run, file: File) -> None:
 
 
 def evaluate(run: Run, file: File, as_json: Json = False) -> None:
-
     model, table = _model_and_rows(run, file)
     with _about(file):
         rows = labelled(table, model.schema)

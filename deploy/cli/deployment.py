@@ -30,7 +30,6 @@ def up(
     data: Annotated[Path | None, typer.Argument(help="By default, the digits demo.")] = None,
     in_compose: Annotated[bool, typer.Option("--compose", help="Run in containers.")] = False,
 ) -> None:
-
     data = data or demo_folder()
     sites = list(site_files(data))
     lab, launch = local.standing_lab(), local.launch_for(data, in_compose)
@@ -54,7 +53,6 @@ def up(
 
 
 def down() -> None:
-
     local.stop(local.standing_lab())
     tell("The deployment is down.")
 
@@ -81,7 +79,6 @@ def logs(
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="Show so many.")] = 200,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing.")] = False,
 ) -> None:
-
     lab = _lab(on)
     if lab is None or not lab.state.is_dir():
         raise FedtabError(f"{quote(on)} is not a deployment on this host." if on else _NOT_UP)
@@ -101,7 +98,6 @@ def logs(
 
 
 def _lab(on: str | None) -> Lab | None:
-
     return read_connection(on).lab if on else local.standing_lab()
 
 

@@ -12,6 +12,7 @@ from deploy.config import pki
 from deploy.config.lab_folder import certificate_warning
 from deploy.flower.connections import Connection, save_connection
 from deploy.lab import coordinator, membership
+from deploy.runs import local
 from deploy.services.systemd import unit
 from fedtab.errors import quote
 
@@ -84,7 +85,7 @@ def up(
 @app.command()
 def down(folder: Folder) -> None:
     """Stop the coordinator. Sites keep trying, and rejoin when it is back."""
-    coordinator.down(membership.open_lab(folder))
+    local.stop(membership.open_lab(folder))
     tell("The lab is down.")
 
 

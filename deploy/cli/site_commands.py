@@ -12,7 +12,7 @@ from deploy.cli.options import Compose, Foreground, Json, Systemd, become_servic
 from deploy.cli.progress import tell
 from deploy.config.kit import Kit, SiteLaunch
 from deploy.containers import compose
-from deploy.services.processes import LOG, show_log
+from deploy.services.processes import LOG, is_running, show_log
 from deploy.services.systemd import unit
 from deploy.site import diagnosis, kit_zip, lifecycle
 from deploy.site.diagnosis import Finding
@@ -69,7 +69,7 @@ def start(
         options = ["--foreground", "--keep-proxy", "--data", table]
         print(unit("site", "site", "start", kit.folder, *options), end="")
         return
-    if not foreground and lifecycle.is_running(kit) and launch == kit.launch():
+    if not foreground and is_running(kit.state) and launch == kit.launch():
         if not kit.node_id.exists():
             raise FedtabError(
                 "the site is running, but isn't online. `fedtab site check` says why."

@@ -90,7 +90,6 @@ def demo_folder(name: Demo = Demo.digits) -> Path:
 
 
 def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None:
-
     from serverapp.storage.folder import RunFolder
     from serverapp.summary import summarise
 
@@ -112,7 +111,6 @@ def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None
 @contextmanager
 def _started(data: Path, simulate: bool, show: Events) -> Iterator[Connection]:
     """A deployment for one run. Its logs are kept if the run fails."""
-
     if simulate and not find_spec("ray"):
         raise UsageError("--simulate needs Ray: pip install 'fedtab[simulation]'.")
     with tempfile.TemporaryDirectory(prefix="fedtab-", ignore_cleanup_errors=True) as scratch:

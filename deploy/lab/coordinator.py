@@ -1,25 +1,19 @@
 """Starting and stopping the coordinator of a lab of several hosts."""
 
-import socket
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from deploy.config.address import Address, parse_listen
 from deploy.config.lab_folder import Lab, Launch
-from deploy.containers import compose, docker
+from deploy.containers import docker
 from deploy.flower.connections import Connection, connection_to
 from deploy.lab.membership import connection_name
+from deploy.runs import local
 from deploy.services import gateway, processes
-from deploy.services.readiness import sites_once, wait_until_online
-from fedtab.base.processes import wait_for
+from deploy.services.readiness import sites_once
 from fedtab.errors import FedtabError, UsageError, quote
 
 _SECONDS = 30
-
-
-def is_running(lab: Lab) -> bool:
-    return processes.is_running(lab.state)
 
 
 def launch_for(lab: Lab, runs: Path | None, server_data: Path | None, in_compose: bool) -> Launch:
@@ -38,7 +32,7 @@ def launch_for(lab: Lab, runs: Path | None, server_data: Path | None, in_compose
 
 def prepare(lab: Lab, launch: Launch) -> Connection:
     """Make sure that a start can work, and record how it is to be done."""
-    if is_running(lab):
+    if processes.is_running(lab.state):
         raise UsageError(
             "the lab is up already. To change how it runs, use `fedtab lab down` first."
         )
@@ -46,7 +40,7 @@ def prepare(lab: Lab, launch: Launch) -> Connection:
         raise UsageError(
             f"{quote(launch.server_data)}, the last --server-data, is gone. Name another folder."
         )
-    down(lab)  # Containers may be there that keep failing.
+    local.stop(lab)  # Containers may be there that keep failing.
     if launch.compose:
         docker.compose()
     else:
@@ -63,28 +57,9 @@ def prepare(lab: Lab, launch: Launch) -> Connection:
 
 def up(lab: Lab, launch: Launch) -> Connection:
     """Return once the SuperLink and its gateway answer. On failure nothing is left running."""
-    if is_running(lab) and launch == lab.last_launch():
-        return _connection(lab)
-    connection = prepare(lab, launch)
-    try:
-        if launch.compose:
-            compose.start_coordinator(lab, lab.launch(), {})
-            wait_until_online(connection, [], lambda _: compose.log_tail(lab, None))
-        else:
-            processes.start_service(lab.state, "coordinator", lab.folder)
-            wait_until_online(connection, [], lambda _: processes.log_tail(lab.state))
-            _wait_for_gateway(lab, parse_listen(launch.gateway))
-    except BaseException:
-        with suppress(FedtabError):
-            down(lab)
-        raise
-    return connection
-
-
-def down(lab: Lab) -> None:
-    if (last := lab.last_launch()) and last.compose:
-        compose.down(lab)
-    processes.stop_services([lab.state])
+    if not (processes.is_running(lab.state) and launch == lab.last_launch()):
+        local.start_services(lab, prepare(lab, launch), {})
+    return _connection(lab)
 
 
 def wait_for_roster(lab: Lab, site: str) -> None:
@@ -93,7 +68,9 @@ def wait_for_roster(lab: Lab, site: str) -> None:
     def follows(online: dict[str, bool] | None) -> bool:
         return online is not None and (site in online) == (site in lab.sites())
 
-    if is_running(lab) and not follows(sites_once(_connection(lab), follows, _SECONDS)):
+    if processes.is_running(lab.state) and not follows(
+        sites_once(_connection(lab), follows, _SECONDS)
+    ):
         raise FedtabError(
             "the change is recorded, but the SuperLink's list of sites doesn't match the roster. "
             "Restart it with `fedtab lab down` and `fedtab lab up`."
@@ -102,15 +79,3 @@ def wait_for_roster(lab: Lab, site: str) -> None:
 
 def _connection(lab: Lab) -> Connection:
     return connection_to(lab, connection_name(lab))
-
-
-def _wait_for_gateway(lab: Lab, listen: Address) -> None:
-    def answers() -> bool:
-        address = listen.host or "127.0.0.1", listen.port
-        with suppress(OSError), socket.create_connection(address, 2):
-            return True
-        return False
-
-    if not wait_for(answers, _SECONDS):
-        log = processes.log_tail(lab.state)
-        raise FedtabError(f"the gateway didn't start. The log ends:\n{log}")

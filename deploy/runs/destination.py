@@ -10,10 +10,10 @@ from pathlib import Path
 from deploy.flower.connections import Connection
 from fedtab.base.settings import Value
 from fedtab.errors import FedtabError
+from fedtab.training.config import resumed_config
 from serverapp.events import Began, Event, Events, Warned
 from serverapp.record import Record
 from serverapp.storage.checkpoint import Checkpoints, require_unused
-from serverapp.storage.resuming import resumed_config
 
 _STOPPED = "the run was stopped before its end."
 

@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from deploy.config import pki
-from deploy.config.address import GATEWAY_PORT
+from deploy.config.address import GATEWAY_PORT, parse_listen
 from deploy.config.kit import Kit, SitePolicy, SiteSettings
 from deploy.config.lab_folder import Lab, Launch, checked_site_name
 from deploy.config.proxy import Proxy
 from deploy.containers import compose
 from deploy.flower.connections import LOCAL, Connection, connection_to, flower_home
 from deploy.services import capacity, processes
-from deploy.services.readiness import wait_until_online
+from deploy.services.readiness import wait_for_gateway, wait_until_online
 from fedtab.errors import FedtabError
 from fedtab.tables.layout import site_files
 
@@ -67,11 +67,17 @@ def _prepare(lab: Lab, launch: Launch) -> dict[str, Path]:
 
 
 def start(lab: Lab, launch: Launch, temporary: bool = False) -> Connection:
-    """Start everything, and return once every site is online. On failure nothing is left."""
+    """Start everything, and return once every site is online."""
     tables = _prepare(lab, launch)
     sites = {} if launch.simulation else {s: (kit_of(lab, s), tables[s]) for s in tables}
     connection = replace(connection_to(lab, LOCAL), temporary=temporary)
-    scratch = lab.folder if temporary else None
+    start_services(lab, connection, sites)
+    return connection
+
+
+def start_services(lab: Lab, connection: Connection, sites: dict[str, tuple[Kit, Path]]) -> None:
+    """Start the coordinator, and these sites with their tables. On failure nothing is left."""
+    launch, scratch = lab.launch(), lab.folder if connection.temporary else None
     try:
         if launch.compose:
             compose.start_coordinator(lab, launch, sites)
@@ -80,11 +86,12 @@ def start(lab: Lab, launch: Launch, temporary: bool = False) -> Connection:
             for kit, table in sites.values():
                 _start_site(kit, table, scratch)
         wait_until_online(connection, list(sites), partial(_log_tail, lab))
+        if launch.gateway and not launch.compose:
+            wait_for_gateway(lab, parse_listen(launch.gateway))
     except BaseException:
         with suppress(FedtabError):
             stop(lab)
         raise
-    return connection
 
 
 def revive(lab: Lab) -> None:

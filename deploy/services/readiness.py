@@ -1,9 +1,13 @@
 """Waiting for a SuperLink that has just been started, and for its sites."""
 
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 
+from deploy.config.address import Address
+from deploy.config.lab_folder import Lab
 from deploy.flower.connections import Connection
+from deploy.services.processes import log_tail
 from fedtab.base.processes import wait_for
 from fedtab.base.resources import available_cpus
 from fedtab.errors import FedtabError, quote, quote_some
@@ -42,3 +46,14 @@ def wait_until_online(
             f"{quote_some(missing)} didn't come online in {seconds} s. "
             f"The log of {quote(missing[0])} ends:\n{log_of(missing[0])}"
         )
+
+
+def wait_for_gateway(lab: Lab, listen: Address) -> None:
+    def answers() -> bool:
+        address = listen.host or "127.0.0.1", listen.port
+        with suppress(OSError), socket.create_connection(address, 2):
+            return True
+        return False
+
+    if not wait_for(answers, 30):
+        raise FedtabError(f"the gateway didn't start. The log ends:\n{log_tail(lab.state)}")

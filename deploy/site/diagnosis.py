@@ -15,7 +15,7 @@ from deploy.config.bundle import installed_app
 from deploy.config.kit import Kit
 from deploy.config.proxy import Proxy
 from deploy.services import capacity
-from deploy.site import lifecycle
+from deploy.services.processes import is_running
 from deploy.site.reachability import SECONDS, SET_CLOCK, explain
 from fedtab import __version__
 from fedtab.base.resources import MB, available_memory
@@ -69,7 +69,7 @@ def _choose_proxy(kit: Kit) -> Generator[Finding, None, Proxy | None]:
         detail, _, fix = str(error).partition(". ")
         yield _failed("proxy", "proxy misspelt", detail, fix)
         return None
-    if lifecycle.is_running(kit) and (in_use := kit.proxy()) != wanted:
+    if is_running(kit.state) and (in_use := kit.proxy()) != wanted:
         detail = f"the running site uses {in_use or 'no proxy'}, so that is what is tested"
         fix = "This shell's settings differ. To take them up, stop the site and start it again."
         yield Finding("proxy", "warning", detail, "other proxy", fix)
@@ -151,7 +151,7 @@ def _check_key(kit: Kit, address: Address, proxy: Proxy) -> Finding:
 
     from deploy.flower.fleet import Standing, standing
 
-    running = lifecycle.is_running(kit)
+    running = is_running(kit.state)
     try:
         found = standing(kit, proxy, SECONDS, may_take=not running)
     except httpx.HTTPStatusError as error:
@@ -196,7 +196,7 @@ def _check_table(kit: Kit, table: Path) -> Iterator[Finding]:
     from fedtab.tables.reading import read
 
     # A running site has its memory already. Reading takes some, so the file's size is tried first.
-    available = None if lifecycle.is_running(kit) else available_memory()
+    available = None if is_running(kit.state) else available_memory()
     needed = capacity.site_memory([table] if table.is_file() else [])
     if available is not None and needed > available:
         yield _check_memory(needed, available)

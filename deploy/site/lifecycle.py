@@ -31,10 +31,6 @@ def make_key(kit: Kit) -> str:
     return pki.fingerprint(key.public)
 
 
-def is_running(kit: Kit) -> bool:
-    return processes.is_running(kit.state)
-
-
 def table_of(kit: Kit, data: Path | None) -> Path | None:
     """The table that is given, or else the one of the last start."""
     if data is not None:
@@ -44,7 +40,7 @@ def table_of(kit: Kit, data: Path | None) -> Path | None:
 
 def prepare(kit: Kit, launch: SiteLaunch, proxy: Proxy) -> None:
     """Record how the site is to run, and approve the code that its operator installed."""
-    if is_running(kit):
+    if processes.is_running(kit.state):
         raise UsageError(
             "the site is running already. To change how, use `fedtab site stop` first."
         )
@@ -90,7 +86,7 @@ def stop(kit: Kit) -> None:
     if last and last.compose:
         compose.down(kit)
     processes.stop_services([kit.state])
-    if is_running(kit):
+    if processes.is_running(kit.state):
         raise FedtabError(
             "the site runs in a container that fedtab didn't start, or as another user. "
             "Stop it in the way that it was started."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedtab.base.arrays import Blob, Doubles
-from fedtab.tables.cells import Cells, Kind
+from fedtab.tables import Cells, Kind
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,11 @@ class Schema:
     edge_counts: tuple[int, ...] = ()
     format_version: int = FORMAT_VERSION
 
+    def __post_init__(self) -> None:
+        shape = (sum(len(feature.parts) for feature in self.features),)
+        if self.global_mean.shape != shape or self.global_std.shape != shape:
+            raise ValueError("the statistics don't fit the features")
+
     @property
     def numeric_width(self) -> int:
         return len(self.global_mean)
@@ -104,16 +109,9 @@ def read_schema(path: Path) -> Schema:
     try:
         plain = json.loads(path.read_bytes())
         if plain["format_version"] <= FORMAT_VERSION:
-            return _whole(codec.from_plain(Schema, plain))
+            return codec.from_plain(Schema, plain)
     except OSError as error:
         raise FedtabError(f"can't read {quote(path)}: {error.strerror}.") from error
     except (FedtabError, ValueError, KeyError, TypeError) as error:
         raise FedtabError(f"{quote(path)} is damaged. Copy the run folder again.") from error
     raise FedtabError(f"{quote(path)} was written by a newer fedtab. Upgrade this one.")
-
-
-def _whole(schema: Schema) -> Schema:
-    shape = (sum(len(feature.parts) for feature in schema.features),)
-    if schema.global_mean.shape != shape or schema.global_std.shape != shape:
-        raise ValueError("the statistics don't fit the features")
-    return schema

@@ -34,7 +34,7 @@ class Instruction:
     second_moment: Floats | None = None
     """Adam's, for all sites to start from. If absent, Adam starts afresh."""
     hidden_penalty: float = 1.0
-    """See `fedtab.training.schedules.hidden_penalty`."""
+    """See `fedtab.training.learning.hidden_penalty`."""
     control_variate: Floats | None = None
     """Add this to every gradient, and report the mean gradient."""
     prototypes: Prototypes | None = None

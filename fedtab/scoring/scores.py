@@ -1,7 +1,7 @@
 """Metrics as statistics that merge: sites send `Scores`, and metrics come from their sum."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -61,14 +61,10 @@ def merge(many: Iterable[Scores | None]) -> Scores | None:
         present = [one for one in tallies if one is not None]
         return ranking.add(present) if len(present) == len(parts) else None
 
-    errors = None
-    if sums := [part.errors for part in parts if part.errors]:
-        errors = Errors(
-            sum(one.absolute for one in sums),
-            sum(one.target for one in sums),
-            sum(one.target_squared for one in sums),
-            sums[0].scale,
-        )
+    errors = parts[0].errors
+    if errors:
+        totals = map(sum, zip(*(astuple(p.errors) for p in parts if p.errors), strict=True))
+        errors = replace(Errors(*totals), scale=errors.scale)
     return Scores(
         sum(part.rows for part in parts),
         sum(part.loss for part in parts),

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from fedtab.base.arrays import Doubles
 from fedtab.errors import FedtabError, quote
-from fedtab.tables import key
-from fedtab.tables.cells import Cells
+from fedtab.tables import Cells, key
 
 Indices = NDArray[np.integer]
 Mask = NDArray[np.bool_]

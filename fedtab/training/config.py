@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from fedtab.base.settings import Value, parse, setting, written
-from fedtab.errors import quote
+from fedtab.base.settings import Value, keys, parse, setting, written
+from fedtab.errors import UsageError, quote
 from fedtab.protocol.messages import TableConfig
 from fedtab.strategies import STRATEGIES
 from fedtab.tasks import TASKS
 
 
-def _whole(low: int, high: int, default: int | None = None) -> Any:
-    return setting(default, f"a whole number from {low:,} to {high:,}", ge=low, le=high)
+def _whole(low: int, high: int, default: int | None = None, **more: Any) -> Any:
+    return setting(default, f"a whole number from {low:,} to {high:,}", ge=low, le=high, **more)
 
 
 def _choice(names: Iterable[str]) -> Any:
@@ -21,7 +21,8 @@ def _choice(names: Iterable[str]) -> Any:
 
 
 def _seconds(default: float) -> Any:
-    return setting(default, "a number of seconds, above 0 and up to a week", gt=0, le=604_800)
+    allowed = "a number of seconds, above 0 and up to a week"
+    return setting(default, allowed, gt=0, le=604_800, may_change=True)
 
 
 def _names() -> Any:
@@ -38,6 +39,8 @@ def _widths(text: object) -> list[int | str]:
 
 @dataclass(frozen=True)
 class RunConfig:
+    """A resumed run keeps all settings but those that `may_change`."""
+
     label: str = setting("Label", "a column's name", pattern=r"\S")
     task: str | None = _choice(TASKS)
     ignore_columns: tuple[str, ...] = _names()
@@ -50,23 +53,23 @@ class RunConfig:
     hidden_layers: tuple[int, ...] | None = setting(
         None, 'widths from 1 to 99999 in one text, such as "128,64"', read=_widths
     )
-    num_server_rounds: int | None = _whole(1, 1_000_000)
+    num_server_rounds: int | None = _whole(1, 1_000_000, may_change=True)
     local_epochs: int | None = _whole(1, 1_000_000)
     batch_size: int | None = _whole(1, 1_000_000)
     learning_rate: float | None = setting(None, "a number above 0", gt=0, allow_inf_nan=False)
-    patience: int | None = _whole(0, 1_000_000)
+    patience: int | None = _whole(0, 1_000_000, may_change=True)
     strategy: str | None = _choice(STRATEGIES)
     seed: int = _whole(0, 2**31 - 1, default=0)
-    compare_local: bool = setting(True, "true or false")
+    compare_local: bool = setting(True, "true or false", may_change=True)
     sites: tuple[str, ...] = _names()
-    min_sites: int | None = _whole(1, 100_000)
-    quorum: int | None = _whole(1, 100_000)
+    min_sites: int | None = _whole(1, 100_000, may_change=True)
+    quorum: int | None = _whole(1, 100_000, may_change=True)
     round_timeout: float = _seconds(600)
     wait_timeout: float = _seconds(60)
-    site_dropout: float = setting(0.0, "a share from 0 to below 1", ge=0, lt=1)
-    server_data: str = setting("", "a folder's path")
-    out: str = setting("", "a folder's path")
-    resume: str = setting("", "a run folder's path")
+    site_dropout: float = setting(0.0, "a share from 0 to below 1", ge=0, lt=1, may_change=True)
+    server_data: str = setting("", "a folder's path", may_change=True)
+    out: str = setting("", "a folder's path", may_change=True)
+    resume: str = setting("", "a run folder's path", may_change=True)
     check_only: bool = setting(False, "true or false")
 
     @property
@@ -84,3 +87,21 @@ def config_values(config: RunConfig) -> dict[str, Value]:
         key: ",".join(map(str, v)) if isinstance(v, tuple) else "auto" if v is None else v
         for key, v in written(config).items()
     }
+
+
+_MAY_CHANGE = [key for key, one in keys(RunConfig).items() if one.metadata.get("may_change")]
+
+
+def resumed_config(before: RunConfig, overrides: Mapping[str, Value], trained: bool) -> RunConfig:
+    """The run's own config with the overrides. Once it has `trained`, few keys may change."""
+    old = config_values(before)
+    config = parse_config({**old, **overrides})
+    new = config_values(config)
+    changed = [key for key in new if new[key] != old[key] and key not in _MAY_CHANGE]
+    if changed and trained:
+        changes = ", ".join(f"{key} from {old[key]!r} to {new[key]!r}" for key in changed)
+        raise UsageError(
+            f"the run can't be resumed with another schema or model, and this changes {changes}. "
+            f"Start a new run. A resumed one may change {', '.join(_MAY_CHANGE[:-3])}."
+        )
+    return config

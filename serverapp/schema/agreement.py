@@ -67,16 +67,11 @@ def conclude(
         notes += remarks
     edges = [statistics.edges(*column) for column in zip(numbers, mean, std, strict=True)]
     schema = Schema(
-        task=target.task,
         label=commonest(profile.label.name for profile in profiles.values()),
         features=features,
         global_mean=mean,
         global_std=std,
-        classes=target.classes,
-        class_keys=target.keys,
-        class_counts=target.counts,
-        target_mean=target.mean,
-        target_std=target.std,
+        **vars(target),
         left_out=agreement.left_out,
         edges=np.concatenate([np.zeros(0), *edges]),
         edge_counts=tuple(map(len, edges)),

@@ -47,7 +47,7 @@ def check(
         except FedtabError as error:
             problems.append(f"server_data: {error}")
     target = agreement.target
-    names = dict(zip(target.keys, target.classes, strict=True)) if target else {}
+    names = dict(zip(target.class_keys, target.classes, strict=True)) if target else {}
     columns = sorted({*agreement.found, *agreement.left_out}, key=str.casefold)
     return {
         "format_version": FORMAT_VERSION,

@@ -19,12 +19,14 @@ _NEGATIVE = ("0", "-1", "no", "n", "f", "negative", "neg")
 
 @dataclass(frozen=True)
 class Target:
+    """The fields of the schema that come from the label."""
+
     task: str
     classes: tuple[str, ...] = ()
-    keys: tuple[str, ...] = ()
-    counts: tuple[int, ...] = ()
-    mean: float = 0.0
-    std: float = 1.0
+    class_keys: tuple[str, ...] = ()
+    class_counts: tuple[int, ...] = ()
+    target_mean: float = 0.0
+    target_std: float = 1.0
 
 
 def agree_on_target(
@@ -110,7 +112,7 @@ def _quantity(profiles: dict[str, Profile], task: str, name: str, warnings: list
     pooled = statistics.pool(parts)
     if not pooled.std:
         raise FedtabError(f"{name} is the same in every row, so there is nothing to learn.")
-    return Target(task, mean=pooled.mean, std=pooled.std)
+    return Target(task, target_mean=pooled.mean, target_std=pooled.std)
 
 
 def _classes(
@@ -167,7 +169,7 @@ def _with_unnamed(profiles: dict[str, Profile], counts: Counter[str]) -> dict[st
 
 def _rare_labels(profiles: dict[str, Profile], target: Target) -> list[str]:
     unnamed = {site: p.unnamed_labels for site, p in profiles.items() if p.unnamed_labels}
-    lost = [site for site in unnamed if len(profiles[site].label_counts) == len(target.keys)]
+    lost = [site for site in unnamed if len(profiles[site].label_counts) == len(target.class_keys)]
     unsure = [site for site in unnamed if site not in lost]
     fates = (
         (lost, "No site may name those labels, so the rows are left out."),

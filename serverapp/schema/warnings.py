@@ -51,7 +51,7 @@ def _reading(profiles: dict[str, Profile]) -> Iterator[str]:
 def _absent_classes(profiles: dict[str, Profile], target: Target) -> Iterator[str]:
     lacking: dict[tuple[str, ...], list[str]] = {}
     for site, profile in profiles.items():
-        pairs = zip(target.classes, target.keys, strict=True)
+        pairs = zip(target.classes, target.class_keys, strict=True)
         if absent := tuple(name for name, key in pairs if key not in profile.label_counts):
             lacking.setdefault(absent, []).append(site)
     for absent, some in lacking.items():

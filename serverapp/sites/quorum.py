@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from fedtab.protocol.messages import Request
 from serverapp.events import Events, Note, Warned
 from serverapp.record import Cost, Failure, Record
 from serverapp.sites import Answer, Miss, Sites
+from serverapp.sites.validation import validate_reply
 
 T = TypeVar("T")
 _MOST_ATTEMPTS = 3
@@ -71,7 +72,6 @@ class Quorum:
         requests: Mapping[str, Request[T]],
         need: int,
         round_: int,
-        validate: Callable[[str, T], None] = lambda site, value: None,
         dropped: Iterable[str] = (),
     ) -> dict[str, T]:
         """Ask every site once. With fewer than `need` valid answers, ask the others again as they
@@ -85,7 +85,7 @@ class Quorum:
         while True:
             attempts.update(asking)
             for site, result in self.sites.ask({s: requests[s] for s in asking}, round_).items():
-                if isinstance(result := self._vetted(site, result, validate), Miss):
+                if isinstance(result := self._vetted(site, result, requests[site]), Miss):
                     misses[site] = result
                     self.note_failure(site, round_, result.reason)
                     continue
@@ -109,9 +109,7 @@ class Quorum:
             self.emit(Warned(f"site {quote(site)} failed{when}: {reason}"))
         self._said[site] = reason
 
-    def _vetted(
-        self, site: str, result: Answer[T] | Miss, validate: Callable[[str, T], None]
-    ) -> Answer[T] | Miss:
+    def _vetted(self, site: str, result: Answer[T] | Miss, asked: Request[T]) -> Answer[T] | Miss:
         if isinstance(result, Miss):
             return result
         receipt, before = result.receipt, self.record.costs.get(site, Cost())
@@ -124,7 +122,8 @@ class Quorum:
         if self.record.fingerprints.setdefault(site, receipt.fingerprint) != receipt.fingerprint:
             return Miss(_CHANGED, final=True)
         try:
-            validate(site, result.value)
+            if profile := self.record.profiles.get(site):
+                validate_reply(result.value, asked, profile)
         except FedtabError as error:
             return Miss(str(error), final=True)
         return result

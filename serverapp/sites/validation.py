@@ -1,16 +1,27 @@
 """Checks on a site's reply, before anything is computed from it. Each raises its reason."""
 
+from typing import Any
+
 import numpy as np
 
 from fedtab.base.arrays import Array
 from fedtab.data.profile import Profile
 from fedtab.errors import FedtabError
+from fedtab.protocol.messages import Finish, Request, Train
 from fedtab.protocol.rounds import Assessment, Instruction, Prototypes, Update
 from fedtab.scoring.scores import Scores
+from fedtab.tasks import task_of
 from fedtab.tasks.task import Task
 
 _VERSION = "Check that the site runs the same version of the app."
 _IMPOSSIBLE = "its scores hold NaN, or have impossible counts or shapes"
+
+
+def validate_reply(reply: Any, request: Request[Any], profile: Profile) -> None:
+    if isinstance(request, Train):
+        validate_update(reply, request.instruction, task_of(request.job.schema), profile)
+    elif isinstance(request, Finish):
+        validate_assessment(reply, task_of(request.job.schema), profile)
 
 
 def validate_update(update: Update, sent: Instruction, task: Task, profile: Profile) -> None:

@@ -14,11 +14,11 @@ import numpy as np
 def wrap(train, folder):
     """`folder`/plan.json maps a site to {round: action}, where round "*" is every round."""
 
-    def mischievous(learner, job, instruction, splits, site, policy):
-        number = instruction.round + 1
-        planned = json.loads(Path(folder, "plan.json").read_text()).get(site, {})
+    def mischievous(learner, request, splits, site):
+        number = request.instruction.round + 1
+        planned = json.loads(Path(folder, "plan.json").read_text()).get(site.name, {})
         action = planned.get(str(number), planned.get("*", ""))
-        Path(folder, f"{site}-{number}.pid").write_text(str(os.getpid()))
+        Path(folder, f"{site.name}-{number}.pid").write_text(str(os.getpid()))
         if action == "raise":
             raise ValueError("a cell says PLANTED-4711")
         if action == "memory":
@@ -33,7 +33,7 @@ def wrap(train, folder):
             time.sleep(0.3)
         while action == "wait" and not Path(folder, "go").exists():
             time.sleep(0.05)
-        update = train(learner, job, instruction, splits, site, policy)
+        update = train(learner, request, splits, site)
         if action == "nan" and update.weights is not None:
             return replace(update, weights=update.weights * np.float32("nan"))
         if action == "shape":

@@ -11,6 +11,7 @@ from clientapp.evaluation import assessment
 from clientapp.evaluation.importance import importance
 from clientapp.release import ClearRelease
 from clientapp.release.min_count import grouped
+from clientapp.site import Site
 from fedtab.base import codec
 from fedtab.data.inputs import Rows
 from fedtab.data.schema import Feature
@@ -51,7 +52,9 @@ def assess(monkeypatch):
         monkeypatch.setattr(assessment, "train_alone", lambda *_: alone)
         job = Job(RunConfig().table, schema, make_plan(RunConfig(), schema, {"a": 100}))
         splits = Splits(rows_of(train), rows_of([]), rows_of(test))
-        found = assessment.assess(Finish(job, Chosen(1, shared), compare), splits, "a", Policy(), 9)
+        found = assessment.assess(
+            Finish(job, Chosen(1, shared), compare), splits, Site("a", None, Policy())
+        )
         validate_assessment(found, task_of(schema), profile_of(len(test)))
         ClearRelease(Policy()).answer(found, None)
         return codec.decode(Assessment, codec.encode(found))

@@ -13,7 +13,7 @@ from fedtab.protocol.sums import ClearSum
 from fedtab.scoring.scores import Scores
 from fedtab.strategies import STRATEGIES
 from fedtab.training import learning as coordinator
-from fedtab.training.schedules import hidden_penalty
+from fedtab.training.learning import hidden_penalty
 from serverapp.sites.validation import validate_update
 from tests.records import profile_of
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.in_process import Federation, scaled_up
 from clientapp.data.table import Splits
-from clientapp.evaluation.alone import train_alone
+from clientapp.evaluation.assessment import train_alone
+from clientapp.site import Site
 from clientapp.training import batches, train
 from deploy.runs.demo_data import write_digits, write_fraud
 from fedtab.base import codec
@@ -19,7 +21,7 @@ from fedtab.data.inputs import Rows
 from fedtab.data.schema import Feature, Schema
 from fedtab.errors import FedtabError, UsageError
 from fedtab.networks.learner import learner_for
-from fedtab.protocol.messages import Job
+from fedtab.protocol.messages import Job, Train
 from fedtab.protocol.plan import Plan, describe
 from fedtab.protocol.policy import Policy
 from fedtab.strategies import STRATEGIES
@@ -95,11 +97,15 @@ def test_the_median_withstands_one_site_in_five_where_fedavg_does_not():
     assert loss("median") < 0.3 < 0.5 < loss("fedavg")
 
 
+def named(site):
+    return Site(site, Path(), Policy())
+
+
 def first_update(plan, site="site 0", round_=0, splits=None):
     sites, learner = federation(plan), learner_for(plan, SCHEMA)
     learning = start(plan, learner.initial_weights(0), learner.trainable_size)
     sent = replace(instructions(learning, plan, [site])[site], round=round_)
-    return train(learner, sites.job, sent, splits or sites.sites["site 0"], site, Policy())
+    return train(learner, Train(sites.job, sent), splits or sites.sites["site 0"], named(site))
 
 
 def test_fedprox_keeps_a_site_closer_to_the_model_it_was_sent():
@@ -138,7 +144,7 @@ def test_divergence_is_an_error_that_says_so():
 def test_a_site_alone_is_a_federation_of_one():
     one = federation(replace(MLP, local_steps=16, rounds=30, patience=3), sites=1)
     alone = train_alone(
-        learner_for(one.job.plan, SCHEMA), one.job, one.sites["site 0"], "site 0", seconds=600
+        learner_for(one.job.plan, SCHEMA), one.job, one.sites["site 0"], named("site 0")
     )
     assert_array_equal(alone, chosen(one.run(), one.job.plan).weights)
 

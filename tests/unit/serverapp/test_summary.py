@@ -11,7 +11,7 @@ from fedtab.protocol.messages import Receipt
 from fedtab.protocol.rounds import Assessment, Update
 from fedtab.scoring.comparison import Comparison
 from fedtab.scoring.scores import Scores
-from fedtab.tables.cells import Cells
+from fedtab.tables import Cells
 from serverapp.record import Round
 from serverapp.report import render
 from serverapp.summary import summarise
