@@ -88,7 +88,7 @@ class Federation:
 
     def predict(self, learning: Learning, x: Floats) -> Floats:
         """With the model that the run would deliver."""
-        weights = chosen(learning, self.job.plan).weights
+        weights = chosen(learning).weights
         return learner_for(self.job.plan, self.job.schema).predict(weights, x)
 
     def run(self, learning: Learning | None = None, channel: Channel | None = None) -> Learning:

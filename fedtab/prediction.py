@@ -68,13 +68,7 @@ class Model:
         step = max(1, min(_BATCH_ROWS, _BATCH_CELLS // self.schema.width))
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
-            try:
-                outputs = inference.apply(self._network, np.asarray(x[rows]))
-            except inference.ModelError as error:
-                raise FedtabError(
-                    f"can't load {quote(self.path)} ({error}). "
-                    "If it is damaged, copy the run folder again."
-                ) from None
+            outputs = inference.apply(self._network, quote(self.path), np.asarray(x[rows]))
             if outputs.shape != result[rows].shape:
                 raise FedtabError(f"{quote(self.path)} and schema.json are from different runs.")
             result[rows] = outputs

@@ -103,7 +103,7 @@ class Run:
     def finish(self, model: Path) -> None:
         """Score the best round once on the sites' test rows, and export it."""
         record, last = self.record, self._learning.round
-        chosen = learning.chosen(self._learning, self.job.plan)
+        chosen = learning.chosen(self._learning)
         alone = ", and against a model of each site's own" if record.config.compare_local else ""
         self.emit(Note(f"Testing the model of round {chosen.round} at the sites{alone}"))
         request = Finish(self.job, chosen, record.config.compare_local)

@@ -7,8 +7,7 @@ import numpy as np
 from clientapp.data.partition import Partition
 from fedtab.base.arrays import Doubles
 from fedtab.data.encoding import date_part
-from fedtab.data.profile import ColumnProfile, Numbers, Profile
-from fedtab.data.statistics import describe
+from fedtab.data.profile import ColumnProfile, Numbers, Profile, describe_numbers
 from fedtab.protocol.messages import TableConfig
 from fedtab.protocol.policy import Policy
 from fedtab.tables import MOST_CLASSES, key, tidy
@@ -69,10 +68,10 @@ def _describe_column(
         missing = len(train) - len(present)
         distinct = int(np.count_nonzero(np.diff(present))) + bool(len(present))
         if cells.kind == "number":
-            parts["value"] = describe(present, least)
+            parts["value"] = describe_numbers(present, least)
             whole = bool((present == np.floor(present)).all())
         else:
-            parts = {p: describe(np.sort(date_part(present, p)), least) for p in DATE_PARTS}
+            parts = {p: describe_numbers(np.sort(date_part(present, p)), least) for p in DATE_PARTS}
     if as_category or cells.kind in ("text", "empty"):
         categories = column.categories()
         values = categories.codes.astype(np.float64)

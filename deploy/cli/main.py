@@ -18,17 +18,11 @@ from fedtab.errors import FedtabError, UsageError
 _COMMANDS = {
     "demo": ("train", "Make demo data in data/NAME, and train on it."),
     "run": ("train", "Train one model on the sites' tables."),
-    "report": (
-        "train",
-        "Make a run's report.html again, also while it runs or after it was killed.",
-    ),
-    "up": (
-        "deployment",
-        "Leave a deployment running on this machine, as the connection local-deployment.",
-    ),
+    "report": ("train", "Make a run's report.html again, also while it runs or after a kill."),
+    "up": ("deployment", "Leave a deployment running here, as the connection local-deployment."),
     "status": (
         "deployment",
-        "Show which sites are online. The exit status is 1 if the deployment is down.",
+        "Show which sites are online. Exits with 1 if the deployment is down.",
     ),
     "logs": ("deployment", "Show the end of the coordinator's log, or of a site's."),
     "down": ("deployment", "Stop what `fedtab up` started. Run folders and logs stay."),

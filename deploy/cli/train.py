@@ -14,6 +14,7 @@ import typer
 
 from deploy.cli.options import Config, overrides
 from deploy.cli.progress import display, tell
+from deploy.config.bundle import app_to_submit
 from deploy.config.lab_folder import Lab
 from deploy.flower.connections import Connection, read_connection
 from deploy.runs import local
@@ -45,7 +46,7 @@ def run(
         raise UsageError("give either a data folder, or --on and the name of a connection.")
     values = overrides(config)
     destination = Destination.of(values, out, resume)
-    fab = submit.build(destination.model(values))
+    app = app_to_submit(destination.model(values))
     tables = list(site_files(data).values()) if data else []
     simulated = (len(tables), capacity.simulation_workers(tables)) if simulate else None
     again = ["fedtab", "run", *([str(data)] if data else ["--on", str(on)])]
@@ -57,7 +58,7 @@ def run(
             else nullcontext(read_connection(str(on))) as link,
             destination.through(link, show) as (where, show_and_note),
         ):
-            submit.submit(link, fab, values | where, show_and_note, simulated)
+            submit.submit(link, app, values | where, show_and_note, simulated)
     except (FedtabError, KeyboardInterrupt) as error:
         if destination.can_resume():
             again += [*(["--simulate"] if simulate else []), "--resume", str(destination.folder)]

@@ -57,9 +57,7 @@ class Proxy:
         if self.scheme != "https":
             return None
         context = httpx.create_ssl_context(trust_env=False)
-        context.verify_flags &= (
-            ~ssl.VERIFY_X509_STRICT
-        )  # From 3.13 on, and many firms' CAs fail it.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # On from 3.13; many firms' CAs fail it.
         if self.certificates:
             context.load_verify_locations(cadata=self.certificates)
         return context

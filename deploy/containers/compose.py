@@ -43,9 +43,8 @@ def down(where: Lab | Kit) -> None:
 
 def logs(where: Lab | Kit, site: str | None, lines: int, follow: bool) -> None:
     """Print the log of a site of a one-machine deployment; without `site`, the folder's own."""
-    if subprocess.run(
-        _log_command(where, site, lines, follow), stderr=subprocess.STDOUT
-    ).returncode:
+    command = _log_command(where, site, lines, follow)
+    if subprocess.run(command, stderr=subprocess.STDOUT).returncode:
         raise FedtabError("can't read the container's log, as Docker says above.")
 
 

@@ -9,7 +9,6 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from queue import Empty, Queue
 
 import httpx
@@ -50,10 +49,6 @@ class Outcome:
     details: str
 
 
-def trusting(ca_certificate: Path | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_certificate)
-
-
 def build_fab(files: Mapping[str, bytes]) -> bytes:
     """What `flwr build` makes. Importing Flower's builder would take longer than ten rounds."""
     buffer = io.BytesIO()
@@ -72,7 +67,7 @@ class Control:
     def __init__(self, connection: Connection, timeout: float = 20) -> None:
         self._connection = connection
         with failing_to(f"read {connection.ca_certificate}"):
-            context = trusting(connection.ca_certificate)
+            context = ssl.create_default_context(cafile=connection.ca_certificate)
         url = f"{'http' if connection.insecure else 'https'}://{connection.address}"
         try:
             parts = httpx.URL(url)

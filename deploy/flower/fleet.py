@@ -1,8 +1,8 @@
 """Calls to the SuperLink's Fleet routes with a site's key, from outside its SuperNode."""
 
+import ssl
 from contextlib import suppress
-from enum import Enum, auto
-from typing import cast
+from typing import Literal, cast
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -14,7 +14,6 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from deploy.config.kit import Kit
 from deploy.config.proxy import Proxy
-from deploy.flower.control import trusting
 from deploy.flower.routing import connect_through
 from fedtab.errors import FedtabError
 
@@ -23,6 +22,7 @@ HEARTBEAT_SECONDS = 10
 
 UPLOAD_SECONDS = 600
 """For one reply. Flower's own 30 s would shut a large model out from any slow uplink."""
+Standing = Literal["free", "online", "unknown", "bad timestamp"]
 
 
 def site_keys(kit: Kit) -> tuple[ec.EllipticCurvePrivateKey, ec.EllipticCurvePublicKey]:
@@ -35,7 +35,7 @@ def fleet_client(kit: Kit, proxy: Proxy, timeout: float) -> FleetHttpClient:
     return FleetHttpClient(
         f"https://{kit.settings().coordinator}",
         interceptors=[NodeAuthHttpInterceptor(*site_keys(kit))],
-        verify=trusting(kit.ca_certificate),
+        verify=ssl.create_default_context(cafile=kit.ca_certificate),
         timeout=timeout,
     )
 
@@ -52,13 +52,6 @@ def sign_off(kit: Kit) -> None:
             client.DeactivateNode(DeactivateNodeRequest(node_id=node_id))
 
 
-class Standing(Enum):
-    FREE = auto()
-    ONLINE = auto()
-    UNKNOWN = auto()
-    BAD_TIMESTAMP = auto()
-
-
 def standing(kit: Kit, proxy: Proxy, timeout: float, may_take: bool) -> Standing:
     """Flower has one refusal for a key that is unknown and for one that is online.
 
@@ -73,19 +66,19 @@ def standing(kit: Kit, proxy: Proxy, timeout: float, may_take: bool) -> Standing
         except httpx.HTTPStatusError as error:
             status = error.response.status_code
             if status == httpx.codes.UNAUTHORIZED:  # The signature is checked before the roster.
-                return Standing.BAD_TIMESTAMP
+                return "bad timestamp"
             if status == httpx.codes.PRECONDITION_FAILED:
-                return Standing.UNKNOWN
+                return "unknown"
             if status != httpx.codes.BAD_REQUEST:
                 raise
         if not may_take:
-            return Standing.FREE
+            return "free"
         try:
             request = ActivateNodeRequest(public_key=key, heartbeat_interval=HEARTBEAT_SECONDS)
             node_id = client.ActivateNode(request).node_id
         except httpx.HTTPStatusError as error:
             if error.response.status_code == httpx.codes.PRECONDITION_FAILED:
-                return Standing.ONLINE
+                return "online"
             raise
         client.DeactivateNode(DeactivateNodeRequest(node_id=node_id))
-    return Standing.FREE
+    return "free"

@@ -1,6 +1,7 @@
 """Starts each submitted run at once, in a warm process, in place of Flower's SuperExec."""
 
 import signal
+import ssl
 import sys
 import time
 from contextlib import suppress
@@ -17,7 +18,6 @@ from flwr.supercore.runtime import RuntimeHttpClient
 from deploy.config.lab_folder import Lab
 from deploy.config.proxy import Proxy
 from deploy.flower import forks, serverapp
-from deploy.flower.control import trusting
 from deploy.flower.routing import connect_through
 
 _WANTED = AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP, TaskType.SIMULATION])
@@ -28,7 +28,9 @@ def run(folder: Path) -> None:
     address = f"127.0.0.1:{lab.launch().port}"
     ca = lab.ca_certificate.read_bytes()
     connect_through(Proxy())
-    client = RuntimeHttpClient(f"https://{address}", verify=trusting(lab.ca_certificate))
+    client = RuntimeHttpClient(
+        f"https://{address}", verify=ssl.create_default_context(cafile=lab.ca_certificate)
+    )
     # Tokens are on disk so that runs which died with an earlier SuperExec get their verdict too.
     tokens = lab.state / "tokens"
     tokens.mkdir(0o700, exist_ok=True)

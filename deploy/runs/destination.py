@@ -38,7 +38,7 @@ class Destination:
         if resume is None:
             return Destination(out)
 
-        record = _record_in(resume)
+        record = Checkpoints(resume).load()
         resumed_config(record.config, values, bool(record.rounds))
         return Destination(out or resume, resume, record)
 
@@ -79,7 +79,7 @@ class Destination:
 
     def can_resume(self) -> bool:
         with suppress(FedtabError):
-            record = _record_in(self.folder) if self.folder else None
+            record = Checkpoints(self.folder).load() if self.folder else None
             return record is not None and bool(record.rounds) and record.status != "completed"
         return False
 
@@ -100,11 +100,6 @@ class Destination:
                     owner = stand_in.parent.stat()
                     shutil.chown(path, owner.st_uid, owner.st_gid)
         return stand_in
-
-
-def _record_in(folder: Path) -> Record:
-
-    return Checkpoints(folder).load()
 
 
 def _close(path: Path, reason: str) -> Record | None:

@@ -19,20 +19,16 @@ _PICK_UP_SECONDS = 180
 _STALL_SECONDS = 300
 
 
-def build(model: str = "auto") -> bytes:
-    return build_fab(bundle.app_to_submit(model))
-
-
 def submit(
     connection: Connection,
-    fab: bytes,
+    app: Mapping[str, bytes],
     overrides: Mapping[str, Value],
     emit: Events,
     simulated: tuple[int, int] | None = None,
 ) -> None:
     """Return if the run completes, else raise its reason. Ctrl-C stops the run too."""
     control = Control(connection)
-    run_id = control.submit(fab, overrides, simulated)
+    run_id = control.submit(build_fab(app), overrides, simulated)
     ask = partial(_outcome, control, run_id, emit)
     try:
         if not wait_for(lambda: not ask().pending, _PICK_UP_SECONDS, 0.05):
@@ -78,7 +74,8 @@ def _outcome(control: Control, run_id: int, emit: Events) -> Outcome:
 def check_on(connection: str, overrides: Mapping[str, Value]) -> dict[str, Any]:
     """The findings of `fedtab check` for the sites of a running deployment."""
     events: list[Event] = []
-    submit(read_connection(connection), build(), {**overrides, "check-only": True}, events.append)
+    link, app = read_connection(connection), bundle.app_to_submit("auto")
+    submit(link, app, {**overrides, "check-only": True}, events.append)
     for event in events:
         if isinstance(event, Checked):
             return event.findings

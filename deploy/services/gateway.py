@@ -166,9 +166,7 @@ def require_free(listen: Address) -> None:
 
 def configuration(superlink_port: int, listen: Address, door: HostDoor | None = None) -> str:
     everywhere = ["0.0.0.0", "::"] if _has_ipv6() else ["0.0.0.0"]
-    addresses = [
-        Address(host, listen.port) for host in ([listen.host] if listen.host else everywhere)
-    ]
+    hosts = [listen.host] if listen.host else everywhere
     about = {
         "format_version": 1,
         "fedtab": __version__,
@@ -179,7 +177,7 @@ def configuration(superlink_port: int, listen: Address, door: HostDoor | None = 
     return _CONFIG.format(
         user=_user_directive(),
         port=superlink_port,
-        listen=" ".join(f"listen {address} ssl;" for address in addresses),
+        listen=" ".join(f"listen {Address(host, listen.port)} ssl;" for host in hosts),
         about=json.dumps(about),
         control=_CONTROL.format(port=superlink_port, **vars(door)) if door else "",
     )

@@ -93,15 +93,11 @@ def end_all(processes: list[psutil.Process], patience: float) -> None:
         with suppress(psutil.NoSuchProcess):
             everyone += process.children(recursive=True)
             process.terminate()
-    _wait_for_end(processes, patience)
+    wait_for(lambda: not any(map(_is_alive, processes)), patience, 0.02)
     for process in everyone:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    _wait_for_end(everyone, 5)
-
-
-def _wait_for_end(processes: list[psutil.Process], seconds: float) -> None:
-    wait_for(lambda: not any(map(_is_alive, processes)), seconds, 0.02)
+    wait_for(lambda: not any(map(_is_alive, everyone)), 5, 0.02)
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -149,7 +149,7 @@ def _check_clock(gateway: _Gateway) -> Finding:
 def _check_key(kit: Kit, address: Address, proxy: Proxy) -> Finding:
     from cryptography.exceptions import UnsupportedAlgorithm
 
-    from deploy.flower.fleet import Standing, standing
+    from deploy.flower.fleet import standing
 
     running = is_running(kit.state)
     try:
@@ -165,12 +165,12 @@ def _check_key(kit: Kit, address: Address, proxy: Proxy) -> Finding:
         detail = "site.key is missing, or not an ECDSA key without a passphrase"
         fix = "Unpack the kit again. If this site made its own key, copy that into the kit."
         return _failed("key", "unreadable key", detail, fix)
-    if found is Standing.BAD_TIMESTAMP:
+    if found == "bad timestamp":
         return _failed("key", "clock skew", "the SuperLink refuses this clock's time", SET_CLOCK)
-    if found is Standing.UNKNOWN:
+    if found == "unknown":
         fix = "Ask the coordinator for a new kit, which `fedtab lab add-site` makes."
         return _failed("key", "key unknown or revoked", "the lab doesn't admit this key", fix)
-    if found is Standing.ONLINE:
+    if found == "online":
         fix = (
             "Stop the other copy of this kit; one that was killed frees the key within 20 s. "
             "If you know of none, ask the coordinator to revoke the key."

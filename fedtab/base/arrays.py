@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic_core.core_schema import with_info_plain_validator_function
 
 
 class _Part:
@@ -11,8 +12,6 @@ class _Part:
 
     @staticmethod
     def __get_pydantic_core_schema__(kind: Any, _: Any) -> Any:
-        from pydantic_core.core_schema import with_info_plain_validator_function
-
         return with_info_plain_validator_function(lambda value, info: info.context(value, kind))
 
 

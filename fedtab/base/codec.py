@@ -11,18 +11,17 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import cache
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from fedtab.base.arrays import Array
+from fedtab.base.settings import adapter
 from fedtab.errors import FedtabError
 
 T = TypeVar("T")
 _STRUCTURE = "structure.json"
-adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def encode(value: object) -> dict[str, bytes]:

@@ -4,12 +4,16 @@ import difflib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import field, fields
+from functools import cache
 from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
 
 from fedtab.errors import UsageError, quote
 
 T = TypeVar("T")
 Value = bool | int | float | str
+adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def setting(default: Any, allowed: str, **rules: Any) -> Any:
@@ -30,10 +34,6 @@ def parse(kind: type[T], values: Mapping[str, Any], subject: str) -> T:
 
     A setting whose default is None takes "auto" for that.
     """
-    from pydantic import ValidationError
-
-    from fedtab.base.codec import adapter
-
     known, given, problems = keys(kind), {}, {}
     for key, value in values.items():
         if one := known.get(key):

@@ -7,6 +7,7 @@ import numpy as np
 from fedtab.base.arrays import Doubles
 from fedtab.data.schema import Schema
 from fedtab.protocol.plan import Plan
+from fedtab.strategies import STRATEGIES
 from fedtab.tasks import task_of
 from fedtab.tasks.classification import Multiclass
 from fedtab.tasks.task import Task
@@ -24,6 +25,8 @@ class Blueprint:
     """For each numeric input, where its linear pieces meet. Empty if it has too few values."""
     class_counts: tuple[int, ...] = ()
     task: type[Task] = Multiclass
+    tracks_gradient: bool = False
+    embeds: bool = False
 
     @property
     def is_custom(self) -> bool:
@@ -31,8 +34,9 @@ class Blueprint:
 
     @classmethod
     def of(cls, plan: Plan, schema: Schema) -> "Blueprint":
-        task = task_of(schema)
+        task, strategy = task_of(schema), STRATEGIES[plan.strategy]
         plain = cls(plan.model, schema.width, task.outputs, plan.hidden_layers, task=type(task))
+        plain = replace(plain, tracks_gradient=strategy.tracks_gradient, embeds=strategy.embeds)
         if plan.model != "auto":
             return plain
         return replace(

@@ -8,7 +8,6 @@ from itertools import pairwise
 from fedtab.base.resources import MB, require_memory, room_in_process
 from fedtab.data.profile import Profile
 from fedtab.data.schema import Schema
-from fedtab.networks import footprint
 from fedtab.networks.blueprint import Blueprint
 from fedtab.protocol.plan import Plan
 
@@ -50,10 +49,8 @@ def require_room(network_bytes: int) -> None:
 
 
 def site_memory(profiles: dict[str, Profile], schema: Schema, plan: Plan) -> dict[str, int]:
-    network = footprint.of_blueprint(Blueprint.of(plan, schema), plan.batch_size)
+    network = of_blueprint(Blueprint.of(plan, schema), plan.batch_size)
     return {
-        site: footprint.WORKER_BYTES
-        + footprint.of_table(profile.rows, len(profile.header))
-        + network
+        site: WORKER_BYTES + of_table(profile.rows, len(profile.header)) + network
         for site, profile in profiles.items()
     }

@@ -28,15 +28,12 @@ from fedtab.networks import isolate_keras
 _SECONDS = 600
 
 
-class ModelError(FedtabError):
-    """Keras can't load the model. The text is the type of its exception."""
-
-
-def apply(model: bytes, x: Floats) -> Floats:
+def apply(model: bytes, name: str, x: Floats) -> Floats:
     """What the content of a model.keras makes of the rows. Empty if it takes another width."""
     error, outputs = _child_of(os.getpid()).ask(model, codec.to_npy(x))
     if error:
-        raise ModelError(error.decode())
+        advice = "If it is damaged, copy the run folder again."
+        raise FedtabError(f"can't load {name} ({error.decode()}). {advice}")
     return np.asarray(np.load(io.BytesIO(outputs)), np.float32)
 
 

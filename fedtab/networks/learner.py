@@ -26,31 +26,24 @@ from fedtab.networks.custom import build_custom
 from fedtab.networks.flat import FlatModel, flatten, unflatten
 from fedtab.networks.loop import Loop
 from fedtab.protocol.plan import Plan
-from fedtab.strategies import STRATEGIES
 
 
 class Learner:
     """Holds no weights of its own, so it can serve any round of any run with its blueprint."""
 
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        batch_size: int,
-        tracks_gradient: bool = False,
-        embeds: bool = False,
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, batch_size: int) -> None:
         _use_one_thread()
         self._blueprint = blueprint
         footprint.require_room(footprint.of_blueprint(blueprint, batch_size))
         self._keras_model = _build_seeded(blueprint, 0)
-        self._model = FlatModel(self._keras_model, embeds)
+        self._model = FlatModel(self._keras_model, blueprint.embeds)
         self.trainable_size = self._model.trainable_size
         self.most_rows = min(footprint.PREDICTION_ROWS, self._model.most_rows)
         """To be predicted for at one time."""
         if blueprint.is_custom:  # Its size is known only now, and its batches are never split.
             activations = batch_size * self._model.activations
             footprint.require_room(footprint.of_network(self.trainable_size, activations))
-        self.loop = Loop(self._model, blueprint, batch_size, tracks_gradient)
+        self.loop = Loop(self._model, blueprint, batch_size)
 
     def initial_weights(self, seed: int) -> Floats:
         model = _build_seeded(self._blueprint, seed) if seed else self._keras_model
@@ -111,9 +104,8 @@ class Learner:
         link = self._blueprint.task.link()
 
         def forward(trainable: Any, buffers: list[Any], x: Any) -> tuple[Any, Any]:
-            logits, hidden, _, _ = self._model(
-                self._model.cut(trainable), buffers, x, training=False
-            )
+            variables = self._model.cut(trainable)
+            logits, hidden, _, _ = self._model(variables, buffers, x, training=False)
             return link(logits) if link else logits, hidden
 
         return tf.function(forward, autograph=False).get_concrete_function(
@@ -128,9 +120,7 @@ _cached_learner = lru_cache(maxsize=2)(Learner)
 
 def learner_for(plan: Plan, schema: Schema) -> Learner:
     """The last two are kept, so a warm worker compiles nothing for a run like the one before."""
-    strategy = STRATEGIES[plan.strategy]
-    extras = strategy.tracks_gradient, strategy.needs_embedding
-    return _cached_learner(Blueprint.of(plan, schema), plan.batch_size, *extras)
+    return _cached_learner(Blueprint.of(plan, schema), plan.batch_size)
 
 
 def _build_seeded(blueprint: Blueprint, seed: int) -> keras.Model:

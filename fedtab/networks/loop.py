@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
-from fedtab.base.arrays import Floats
+from fedtab.base.arrays import Array, Floats
 from fedtab.data.inputs import Rows
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel
@@ -25,7 +24,6 @@ from fedtab.protocol.rounds import Prototypes
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # As in keras.optimizers.Adam.
 _CHUNK_CELLS, _CHUNK_BATCHES = 2**19, 512
 _PROTOTYPE_LOSS_WEIGHT = 0.1
-Batch = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class _State(NamedTuple):
 
 
 class _Microbatch(NamedTuple):
-    rows: Batch
+    rows: Array
     batch_rows: int
     is_last: bool
 
@@ -86,20 +84,18 @@ class _Settings(NamedTuple):
 class Loop:
     """Gives what `model.fit` gives with Adam on the same batches.
 
-    Padding is only sound if rows don't affect each other, as they do in BatchNorm. For a user's
+    Padding is only right if rows don't affect each other, as they do in BatchNorm. For a user's
     model, a short batch goes through a plain graph of the same code, which takes any shape, and no
     batch is split.
     """
 
-    def __init__(
-        self, model: FlatModel, blueprint: Blueprint, batch_size: int, track_gradient: bool
-    ) -> None:
+    def __init__(self, model: FlatModel, blueprint: Blueprint, batch_size: int) -> None:
         self._model = model
         self._outputs, self._row_losses = blueprint.outputs, blueprint.task.training_losses
         self._may_pad = not blueprint.is_custom
         self._accumulates = self._may_pad and batch_size > model.most_rows
         self._batch_size = model.most_rows if self._accumulates else batch_size
-        self._track_gradient = track_gradient
+        self._track_gradient = blueprint.tracks_gradient
         self._compiled = tf.function(self._run, jit_compile=True, autograph=False)
         self._plain = tf.function(self._run, reduce_retracing=True, autograph=False)
 
@@ -107,7 +103,7 @@ class Loop:
         self,
         weights: Floats,
         rows: Rows,
-        batches: Iterable[Batch],
+        batches: Iterable[Array],
         descent: Descent,
         rng: np.random.Generator,
     ) -> Fit:
@@ -139,14 +135,13 @@ class Loop:
             gradient=np.asarray(state.gradient_sum) / steps,
         )
 
-    def _chunks(self, batches: Iterable[Batch], length: int) -> Iterator[list[_Microbatch]]:
+    def _chunks(self, batches: Iterable[Array], length: int) -> Iterator[list[_Microbatch]]:
         size = self._batch_size
         chunk: list[_Microbatch] = []
         for batch in batches:
             for start in range(0, len(batch), size):
-                part = _Microbatch(
-                    batch[start : start + size], len(batch), start + size >= len(batch)
-                )
+                end = start + size
+                part = _Microbatch(batch[start:end], len(batch), end >= len(batch))
                 apart = len(batch) < size and not self._may_pad
                 if chunk and (apart or len(chunk) == length):
                     yield chunk

@@ -9,6 +9,9 @@ from fedtab.scoring.scores import Scores
 RARE = 0.15
 """Below this share of positives, accuracy and a threshold of one half say little."""
 _LEAST_POSITIVES_FOR_THRESHOLD = 5
+_SHIFTS = np.linspace(-3, 3, 601)
+_STANDARD_ERRORS = 1.5
+"""A smaller gap between the positives expected and found is put down to chance."""
 
 
 def class_metrics(scores: Scores) -> dict[str, Array]:
@@ -51,3 +54,25 @@ def best_threshold(scores: Scores | None) -> float | None:
     f1 = 2 * np.cumsum(yes) / (np.cumsum(yes + no) + yes.sum())
     best = int(f1[:-1].argmax())
     return float(probability[best : best + 2].mean())
+
+
+def calibration_shift(validation: Scores) -> float:
+    """The change in log-odds after which the model expects as many rare positives as there are.
+
+    Local steps at sites with few positives, or none, leave the averaged model's probabilities too
+    low by a common factor. The ranking is right, so moving the positive class's bias mends that.
+    """
+    if validation.classes != 2 or validation.histogram is None:
+        return 0.0
+    probability, yes, no = ranking.sweep(validation.histogram, 0)
+    rows, found = yes + no, yes.sum()
+    gap = abs(probability @ rows - found)
+    if not 0 < found < RARE * validation.rows or gap < _STANDARD_ERRORS * found**0.5:
+        return 0.0
+    expected = shifted(probability, _SHIFTS[:, None]) @ rows
+    return float(_SHIFTS[np.abs(expected - found).argmin()])
+
+
+def shifted(probability: Array | float, log_odds: Array | float) -> Array:
+    raised = probability * np.exp(log_odds)
+    return np.asarray(raised / (raised + 1 - probability))

@@ -19,7 +19,7 @@ from fedtab.strategies.strategy import ServerState, Strategy, Trained
 
 class FedProto(Strategy):
     sum_is_enough = False
-    needs_embedding = True
+    embeds = True
     disclosure = " For each class with enough rows, its count and its mean inside the model."
 
     def validate_plan(self, plan: Plan) -> None:

@@ -56,7 +56,7 @@ class Strategy:
     proximal_mu = 0.0
     """Each local gradient gains this times the weights' change since the round began."""
     tracks_gradient = False
-    needs_embedding = False
+    embeds = False
     disclosure = ""
     """What `report` adds to an update, for the list of what left the sites."""
 

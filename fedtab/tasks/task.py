@@ -3,9 +3,8 @@
 `y` is the targets [rows], and `predicted` is the model's outputs [rows, outputs] after the link.
 """
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from numpy.random import Generator
 
@@ -23,7 +22,7 @@ class Metric:
     name: str
     gloss: str
     scale: Literal["share", "score", "error"] = "score"
-    """Only of an error is less better."""
+    """An error should be low, and the others high."""
     baseline: str = ""
     """For a headline: the trivial model, as in "Always guessing the average"."""
     power: int = 0
@@ -46,10 +45,8 @@ EXACT = Scoring()
 LOSS = Metric("Loss", "the finer measure of error by which a round is chosen", "error")
 
 
-@dataclass(frozen=True)
-class Task(ABC):
+class Task(Protocol):
     schema: Schema
-
     reports: ClassVar[dict[str, Metric]]
     basic_metric: ClassVar[str]
     """One that any rows define, and that says nothing of a small group among them."""
@@ -60,6 +57,9 @@ class Task(ABC):
     """Otherwise the label is a number."""
     has_positive_class: ClassVar[bool] = False
 
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
     @property
     def outputs(self) -> int:
         return 1
@@ -69,7 +69,6 @@ class Task(ABC):
         """The one metric that the report leads with, and that sites compare models by."""
         return self.basic_metric
 
-    @abstractmethod
     def targets(self, label: "Column") -> Array:
         """NaN for a row whose label is missing or unknown."""
 
@@ -79,14 +78,11 @@ class Task(ABC):
         return None
 
     @staticmethod
-    @abstractmethod
     def training_losses(logits: Any, y: Any) -> Any:
         """`row_losses`, in TensorFlow and before the link."""
 
-    @abstractmethod
     def row_losses(self, y: Array, predicted: Array) -> Array: ...
 
-    @abstractmethod
     def predictions(self, predicted: Array, threshold: float | None) -> Array:
         """Each row's class index, or its value in the label's units."""
 
@@ -99,15 +95,12 @@ class Task(ABC):
         """Whether a site's statistics have the shapes and counts that `score` could have given."""
         return scores == Scores(scores.rows, scores.loss)
 
-    @abstractmethod
     def metrics(self, scores: Scores, min_count: int = 0) -> dict[str, float]:
         """Those that the scores define, as scikit-learn computes them on the same rows."""
 
-    @abstractmethod
     def baseline(self, scores: Scores, metric: str) -> float:
         """The headline metric of a model that ignores the columns."""
 
-    @abstractmethod
     def compare(self, y: Array, together: Array, alone: Array, rng: Generator) -> Comparison:
         """Two models' outputs, by the headline metric."""
 

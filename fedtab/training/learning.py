@@ -11,10 +11,9 @@ from fedtab.errors import FedtabError
 from fedtab.protocol.plan import Plan
 from fedtab.protocol.rounds import Chosen, Instruction
 from fedtab.protocol.sums import Sum
-from fedtab.scoring.classes import best_threshold
+from fedtab.scoring.classes import best_threshold, calibration_shift, shifted
 from fedtab.strategies import STRATEGIES
 from fedtab.strategies.strategy import ServerState
-from fedtab.training.calibration import calibrated
 
 _ADVICE = "Set a lower learning-rate."
 _DIVERGED_LOSS = 1e6
@@ -103,10 +102,12 @@ def observe(learning: Learning, plan: Plan, total: Sum) -> Learning:
     gain = sum((learning.best_losses[s].mean - losses[s].mean) * losses[s].rows for s in shared)
     if shared and gain <= 0:
         return learning
-    best = Chosen(learning.round, scored_weights(learning), best_threshold(scores))
-    if plan.calibrate:
-        best = calibrated(best, scores, bias=learning.state.trainable_size - 1)
-    return replace(learning, best=best, best_losses=losses)
+    weights, threshold = scored_weights(learning), best_threshold(scores)
+    if plan.calibrate and threshold is not None and (shift := calibration_shift(scores)):
+        # The threshold moves too, so that the same rows are called positive.
+        weights, threshold = weights.copy(), float(shifted(threshold, shift))
+        weights[learning.state.trainable_size - 1] += np.float64(shift)
+    return replace(learning, best=Chosen(learning.round, weights, threshold), best_losses=losses)
 
 
 def finished(learning: Learning, plan: Plan) -> bool:
@@ -135,7 +136,7 @@ def aggregate(learning: Learning, plan: Plan, total: Sum) -> Learning:
     )
 
 
-def chosen(learning: Learning, plan: Plan) -> Chosen:
+def chosen(learning: Learning) -> Chosen:
     """The best round by validation loss, or the last if no site had rows to validate on."""
     if learning.round == 0:
         raise FedtabError("no round was finished, so there is no model.")

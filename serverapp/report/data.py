@@ -59,14 +59,10 @@ def _labels(summary: Summary) -> Table:
 
 
 def _targets(summary: Summary) -> Table:
-    rows = [
-        [
-            site,
-            f"{summary['sites'][site]['train_rows']:,}",
-            *map(number, map(found.get, ("mean", "std"))),
-        ]
-        for site, found in summary["data"]["labels"].items()
-    ]
+    rows = []
+    for site, found in summary["data"]["labels"].items():
+        count = summary["sites"][site]["train_rows"]
+        rows.append([site, f"{count:,}", number(found.get("mean")), number(found.get("std"))])
     header = ("Site", "Rows", "Average", "Spread (standard deviation)")
     return Table(f"{named(summary['label'])} at each site", header, rows)
 

@@ -25,22 +25,12 @@ def blocks(summary: Summary) -> list[Block]:
         if site["train_rows"] is None:
             part = "Failed" if name in failed else "Absent"
         costs = [_size(site[key]) for key in ("bytes_sent", "bytes_received", "peak_memory")]
-        rows.append(
-            [name, Cell(strip, "drawn" if strip else ""), part, duration(site["seconds"]), *costs]
-        )
-    header = [
-        "Site",
-        Markup('<span class="ends">Took part</span>') if rounds else "",
-        "Rounds" if rounds else "State",
-        "Time",
-    ]
-    table = Table(
-        "Each site's part",
-        [*header, "Sent", "Received", "Peak memory"],
-        rows,
-        _STRIPS if any(0 < rounds != site["rounds"] for site in sites.values()) else "",
-        "stack",
-    )
+        drawn = Cell(strip, "drawn" if strip else "")
+        rows.append([name, drawn, part, duration(site["seconds"]), *costs])
+    done = (Markup('<span class="ends">Took part</span>'), "Rounds") if rounds else ("", "State")
+    header = ["Site", *done, "Time", "Sent", "Received", "Peak memory"]
+    note = _STRIPS if any(0 < rounds != site["rounds"] for site in sites.values()) else ""
+    table = Table("Each site's part", header, rows, note, "stack")
     if not failures:
         return [Paragraph("Nothing failed at any site."), table]
     return [_failures(summary), table]
@@ -71,14 +61,13 @@ def record(summary: Summary) -> list[Block]:
     for one in summary["disclosed"]:
         some = f" From {which(one['sites'], among)}." if len(one["sites"]) < among else ""
         kinds.append((one["kind"], one["detail"] + some))
+    versions = ", ".join(f"{name} {version}" for name, version in summary["versions"].items())
     run = {
         "Run": summary["run_id"],
         "Training plan": summary["plan"],
         "Code digest": summary["code_digest"],
+        "Versions": versions,
     }
-    run["Versions"] = ", ".join(
-        f"{name} {version}" for name, version in summary["versions"].items()
-    )
     # The page is for mailing, and paths say more about the coordinator's machine than the run.
     settings = [
         (name, str(value).lower() if isinstance(value, bool) else str(value).removesuffix(".0"))

@@ -161,21 +161,16 @@ def _error_plots(quality: dict[str, Any], label: str) -> list[Figure]:
             Series("Ideal", ends, ends, "guide"),
             Series("Groups of rows", groups["predicted"], groups["observed"], "main dots"),
         ]
-        title, axes = (
-            "Predicted against true",
-            [replace(both, title=t) for t in ("Predicted", "True")],
-        )
+        title = "Predicted against true"
+        x, y = replace(both, title="Predicted"), replace(both, title="True")
         note = (
             f"Each dot is the average {named(label)} of rows with similar predictions. Single rows "
             "scatter more widely."
         )
-        figures.append(Figure(title, charts.plot(title, axes[0], axes[1], series), note))
+        figures.append(Figure(title, charts.plot(title, x, y, series), note))
     if errors := quality.get("errors"):
         sizes, shares = errors["size"], errors["share_within"]
-        x, y = (
-            charts.axis([0, *sizes], "Size of the error"),
-            replace(_SHARE, title="Rows within it"),
-        )
+        x, y = charts.axis([0, *sizes], "Size of the error"), replace(_SHARE, title="Rows within")
         title, line = "How far off it is", Series("The model", [0, *sizes], [0, *shares])
         middle = len(sizes) // 2
         note = (

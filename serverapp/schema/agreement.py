@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedtab.data import statistics
-from fedtab.data.profile import ColumnProfile, Profile
+from fedtab.base.settings import written
+from fedtab.data.profile import ColumnProfile, Profile, pool, quantile_edges
 from fedtab.data.schema import Schema
 from fedtab.errors import FedtabError, named_sites, quote, quote_some
 from fedtab.protocol.messages import TableConfig
@@ -53,7 +53,7 @@ def conclude(
     target, used = agreement.target, list(agreement.used.values())
     features = tuple(column.feature for column in used)
     numbers = [parts for column in used for parts in column.numbers]
-    pooled = [statistics.pool(parts) for parts in numbers]
+    pooled = [pool(parts) for parts in numbers]
     mean = np.array([column.mean for column in pooled], np.float64)
     std = np.array([column.std or 1 for column in pooled], np.float64)
     log = [
@@ -65,7 +65,7 @@ def conclude(
     if server_data and (given := given_scaling(server_data, profiles, features, mean, std)):
         mean, std, remarks = given
         notes += remarks
-    edges = [statistics.edges(*column) for column in zip(numbers, mean, std, strict=True)]
+    edges = [quantile_edges(*column) for column in zip(numbers, mean, std, strict=True)]
     schema = Schema(
         label=commonest(profile.label.name for profile in profiles.values()),
         features=features,
@@ -139,11 +139,8 @@ def _note_settings(agreement: Agreement, profiles: dict[str, Profile], config: T
     for name in config.ignore_columns:
         if key(name) in names:
             agreement.left_out[names[key(name)]] = "it is in ignore-columns"
-    settings = {
-        "ignore-columns": config.ignore_columns,
-        "categorical-columns": config.categorical_columns,
-    }
-    for setting, listed in settings.items():
+    for setting in ("ignore-columns", "categorical-columns"):
+        listed = written(config)[setting]
         if unknown := [name for name in listed if key(name) not in {*names, "split"}]:
             agreement.warnings.append(
                 f"{setting} names {quote_some(unknown)}, but no site has such a column, "

@@ -38,9 +38,8 @@ def check(
         schema, _ = conclude(agreement, profiles, None)
         rows = {site: profile.train_rows for site, profile in profiles.items()}
         # The strategy makes no difference to the estimate, and is for a run to accept or refuse.
-        memory = site_memory(
-            profiles, schema, make_plan(replace(config, strategy=None), schema, rows)
-        )
+        plan = make_plan(replace(config, strategy=None), schema, rows)
+        memory = site_memory(profiles, schema, plan)
     if server_data and not problems:
         try:
             agreement.warnings += _try_server_data(agreement, profiles, server_data)
@@ -77,7 +76,7 @@ def _try_server_data(agreement: Agreement, profiles: dict[str, Profile], folder:
 
 
 def _site(profile: Profile, classes: dict[str, str]) -> dict[str, Any]:
-    counts = profile.label_counts
+    counts = profile.label.counts
     return {
         "rows": profile.rows,
         "train_rows": profile.train_rows,

@@ -5,8 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from fedtab.data import statistics
-from fedtab.data.profile import ColumnProfile, Numbers
+from fedtab.data.profile import ColumnProfile, Numbers, pool
 from fedtab.data.schema import Feature
 from fedtab.errors import FedtabError, named_sites, quote
 from fedtab.tables import UNNAMED
@@ -106,7 +105,7 @@ def _is_identifier(filled: _Sites) -> bool:
         return numbers.std * math.sqrt(12) <= 1.7 * numbers.count
 
     named = any(_ID_IF_UNIQUE.search(column.name) for column in columns)
-    return named or all(map(is_dense, parts)) or is_dense(statistics.pool(parts))
+    return named or all(map(is_dense, parts)) or is_dense(pool(parts))
 
 
 def _category(name: str, found: _Sites) -> Used | LeftOut:
@@ -142,7 +141,7 @@ def _measurement(name: str, found: _Sites, kind: str) -> Used | LeftOut:
         for part, numbers in column.parts.items() if column.kind == kind else ():
             parts.setdefault(part, []).append(numbers)
     if kind == "date":
-        parts = {part: some for part, some in parts.items() if statistics.pool(some).sum_of_squares}
+        parts = {part: some for part, some in parts.items() if pool(some).sum_of_squares}
     if not parts:
         shared = any(column.parts for column in found.values())
         return LeftOut("it is the same in every row" if shared else "too few rows have a value")

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fedtab.data import statistics
-from fedtab.data.profile import Profile
+from fedtab.data.profile import Profile, pool
 from fedtab.errors import FedtabError, named_sites, quote, quote_some
 from fedtab.protocol.messages import TableConfig
 from fedtab.tables import MOST_CLASSES
@@ -35,7 +34,7 @@ def agree_on_target(
     name = f"the label {quote(config.label)}"
     counts: Counter[str] = Counter()
     for profile in profiles.values():
-        counts.update(profile.label_counts)
+        counts.update(profile.label.counts)
     numeric = [site for site, profile in profiles.items() if profile.label.kind == "number"]
     worded = [site for site, profile in profiles.items() if not profile.label.cells.numbers]
     if numeric and worded and len(numeric) + len(worded) == len(profiles):
@@ -85,7 +84,7 @@ def _is_quantity(profiles: list[Profile], counts: Counter[str]) -> bool:
     if values <= FEW_VALUES:
         # At small sites, any label has few values. Its spread tells codes from quantities.
         parts = [label.numbers for label in labels if label.numbers]
-        pooled = statistics.pool(parts) if parts else None
+        pooled = pool(parts) if parts else None
         return named < 0.5 and pooled is not None and max(pooled.mean, 3 * pooled.std) > FEW_VALUES
     codes = [{str(first + i) for i in range(len(counts))} for first in (0, 1)]
     even = named > 0.95 and max(counts.values()) <= 3 * min(counts.values())
@@ -109,7 +108,7 @@ def _quantity(profiles: dict[str, Profile], task: str, name: str, warnings: list
     parts = [profile.label.numbers for profile in profiles.values() if profile.label.numbers]
     if not parts:
         raise FedtabError(f"no site has min-count rows in which {name} is a number. Add rows.")
-    pooled = statistics.pool(parts)
+    pooled = pool(parts)
     if not pooled.std:
         raise FedtabError(f"{name} is the same in every row, so there is nothing to learn.")
     return Target(task, target_mean=pooled.mean, target_std=pooled.std)
@@ -143,7 +142,7 @@ def _classes(
     else:
         keys = sorted(counts, key=_natural_order)
     spelled = [
-        commonest(p.spellings.get(k, k) for p in profiles.values() if k in p.label_counts)
+        commonest(p.spellings.get(k, k) for p in profiles.values() if k in p.label.counts)
         for k in keys
     ]
     classes = tuple(spelled if len(set(spelled)) == len(keys) else keys)
@@ -161,7 +160,7 @@ def _with_unnamed(profiles: dict[str, Profile], counts: Counter[str]) -> dict[st
     """Share each site's unnamed rows among the classes that it didn't name."""
     rows = {name: float(count) for name, count in counts.items()}
     for profile in profiles.values():
-        unnamed = counts.keys() - profile.label_counts
+        unnamed = counts.keys() - profile.label.counts
         for name in unnamed:
             rows[name] += min(profile.min_count - 1, profile.unnamed_labels / len(unnamed))
     return rows
@@ -169,7 +168,7 @@ def _with_unnamed(profiles: dict[str, Profile], counts: Counter[str]) -> dict[st
 
 def _rare_labels(profiles: dict[str, Profile], target: Target) -> list[str]:
     unnamed = {site: p.unnamed_labels for site, p in profiles.items() if p.unnamed_labels}
-    lost = [site for site in unnamed if len(profiles[site].label_counts) == len(target.class_keys)]
+    lost = [site for site in unnamed if len(profiles[site].label.counts) == len(target.class_keys)]
     unsure = [site for site in unnamed if site not in lost]
     fates = (
         (lost, "No site may name those labels, so the rows are left out."),

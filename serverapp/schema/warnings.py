@@ -52,7 +52,7 @@ def _absent_classes(profiles: dict[str, Profile], target: Target) -> Iterator[st
     lacking: dict[tuple[str, ...], list[str]] = {}
     for site, profile in profiles.items():
         pairs = zip(target.classes, target.class_keys, strict=True)
-        if absent := tuple(name for name, key in pairs if key not in profile.label_counts):
+        if absent := tuple(name for name, key in pairs if key not in profile.label.counts):
             lacking.setdefault(absent, []).append(site)
     for absent, some in lacking.items():
         noun, verb = ("classes", "are") if len(absent) > 1 else ("class", "is")

@@ -14,7 +14,7 @@ from serverapp.events import Events, Warned, print_text
 from serverapp.record import Record
 
 FORMAT_VERSION = b"1"
-LATEST, PREVIOUS = "checkpoint.zip", "checkpoint-previous.zip"
+LATEST, PREVIOUS, LOCK = "checkpoint.zip", "checkpoint-previous.zip", ".lock"
 _VERSION, _SETUP = "format_version", "setup.zip"
 
 
@@ -94,9 +94,6 @@ def _zipped(parts: dict[str, bytes]) -> bytes:
 def _unzipped(content: bytes) -> dict[str, bytes]:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
-
-
-LOCK = ".lock"
 
 
 def require_unused(path: Path) -> None:

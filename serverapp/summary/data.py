@@ -1,7 +1,6 @@
 """How the sites' tables compare, from their profiles."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
@@ -11,15 +10,6 @@ from serverapp.record import Record
 
 _MOST_DIFFERENCES = 8
 _LEAST_DIFFERENCE = 0.02
-
-
-@dataclass(frozen=True)
-class _Difference:
-    strength: float
-    """The share of the variance that lies between sites, beyond what chance gives."""
-    mean: float
-    std: float
-    sites: dict[str, float]
 
 
 def summarise(record: Record, schema: Schema | None) -> dict[str, Any]:
@@ -56,7 +46,7 @@ def _labels(profile: Profile, schema: Schema) -> dict[str, float]:
     if not schema.classes:
         numbers = profile.label.numbers
         return {"mean": numbers.mean, "std": numbers.std} if numbers else {}
-    counts = profile.label_counts
+    counts = profile.label.counts
     pairs = zip(schema.classes, schema.class_keys, strict=True)
     return {name: counts[class_key] for name, class_key in pairs if class_key in counts}
 
@@ -86,10 +76,11 @@ def _differences(
     kind = "number" if feature.kind == "date" and feature.parts[0] != "days" else feature.kind
     for value, sites in variables.items():
         if found := _between(sites):
-            yield {"column": feature.name, "kind": kind, "category": value, **vars(found)}
+            yield {"column": feature.name, "kind": kind, "category": value, **found}
 
 
-def _between(sites: dict[str, Numbers]) -> _Difference | None:
+def _between(sites: dict[str, Numbers]) -> dict[str, Any] | None:
+    """`strength` is the share of the variance that lies between sites, beyond chance."""
     rows = sum(one.count for one in sites.values())
     if len(sites) < 2:
         return None
@@ -99,6 +90,5 @@ def _between(sites: dict[str, Numbers]) -> _Difference | None:
     if not 1e-24 * rows * mean * mean < total < float("inf"):
         return None
     means = {site: one.mean for site, one in sites.items()}
-    return _Difference(
-        between / total - (len(sites) - 1) / rows, mean, (total / rows) ** 0.5, means
-    )
+    strength = between / total - (len(sites) - 1) / rows
+    return {"strength": strength, "mean": mean, "std": (total / rows) ** 0.5, "sites": means}

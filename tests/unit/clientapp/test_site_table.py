@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from clientapp.data.table import SiteTable
 from fedtab.base import codec
-from fedtab.data import statistics
+from fedtab.data.profile import describe_numbers
 from fedtab.errors import FedtabError
 from fedtab.protocol.policy import Policy
 from fedtab.training.config import RunConfig
@@ -79,7 +79,7 @@ def test_min_count_decides_what_is_named_and_described(tmp_path):
 def test_a_sketch_holds_no_value_that_few_rows_share(seed, rows, zeros):
     random = np.random.default_rng(seed)
     values = np.sort(np.where(random.random(rows) < zeros, 0, random.lognormal(0, 2, rows)))
-    points = statistics.describe(values, 5).points
+    points = describe_numbers(values, 5).points
     assert set(points) & set(values) <= {0}
     assert (points <= values[-5]).all()
 

@@ -37,7 +37,7 @@ def fit(learner, rows, batches, descent=None, seed=0):
 
 @pytest.fixture(scope="module")
 def learner():
-    return Learner(Blueprint("mlp", 5, 3, (6,)), BATCH, tracks_gradient=True)
+    return Learner(Blueprint("mlp", 5, 3, (6,), tracks_gradient=True), BATCH)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_shared_second_moments_make_the_step_proportional_to_the_gradient(learne
 
 
 def test_embeddings_are_drawn_only_toward_known_prototypes():
-    learner, rows = Learner(Blueprint("mlp", 5, 3, (6,)), BATCH, embeds=True), table(40, 3)
+    learner, rows = Learner(Blueprint("mlp", 5, 3, (6,), embeds=True), BATCH), table(40, 3)
     means = np.full((3, 6), 2, np.float32)
 
     def trained(prototypes):
@@ -117,13 +117,13 @@ def test_embeddings_are_drawn_only_toward_known_prototypes():
 
 @pytest.mark.parametrize("extra", ["tracks_gradient", "embeds"])
 def test_microbatches_add_up_to_the_steps_of_whole_batches(monkeypatch, extra):
-    blueprint, rows = Blueprint("mlp", 5, 3, (6,)), table(23, 3)
+    blueprint, rows = Blueprint("mlp", 5, 3, (6,), **{extra: True}), table(23, 3)
     batches = np.split(np.arange(23), [10, 20]) * 20  # Over two chunks, and one batch is short.
     descent = Descent(0.01, prototypes=Prototypes(np.ones((3, 6), "f4"), np.full(3, 9)))
-    whole = fit(Learner(blueprint, 10, **{extra: True}), rows, batches, descent)
+    whole = fit(Learner(blueprint, 10), rows, batches, descent)
 
     monkeypatch.setattr("fedtab.networks.flat.MOST_ACTIVATIONS", 4 * (5 + 6 + 3))
-    learner = Learner(blueprint, 10, **{extra: True})
+    learner = Learner(blueprint, 10)
     assert learner.most_rows == 4
     split = fit(learner, rows, batches, descent)
 

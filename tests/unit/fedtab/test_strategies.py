@@ -167,19 +167,19 @@ def watch(plan, losses):
 def test_the_best_round_is_chosen_and_never_the_untrained_model(patience, stop, best):
     plan = Plan(rounds=6, patience=patience)
     learning = watch(plan, [{"a": loss} for loss in (0.1, 0.9, 0.5, 0.6, 0.7, 0.4, 0.8)])
-    choice = coordinator.chosen(learning, plan)
+    choice = coordinator.chosen(learning)
     assert (learning.round, choice.round, choice.weights[0]) == (stop, best, best)
 
 
 def test_a_round_does_not_win_because_a_hard_site_was_absent():
     plan = Plan(rounds=3)
     losses = [{}, {"easy": 0.2, "hard": 0.9}, {"easy": 0.3}, {"easy": 0.2, "hard": 1.0}]
-    assert coordinator.chosen(watch(plan, losses), plan).round == 1
+    assert coordinator.chosen(watch(plan, losses)).round == 1
 
 
 def test_without_validation_rows_the_last_round_is_chosen():
     plan = Plan(rounds=4, patience=1)
-    assert coordinator.chosen(watch(plan, [{}] * 5), plan).round == 4
+    assert coordinator.chosen(watch(plan, [{}] * 5)).round == 4
 
 
 def test_divergence_everywhere_is_an_error_but_at_one_site_is_not():
@@ -191,9 +191,9 @@ def test_divergence_everywhere_is_an_error_but_at_one_site_is_not():
 
 def test_a_run_whose_loss_never_recovers_delivers_no_model():
     high, low = {"a": update(1, 1, train_loss=500)}, {"a": update(1, 1, train_loss=0.5)}
-    assert coordinator.chosen(after(Plan(), high, low), Plan()).round == 2
+    assert coordinator.chosen(after(Plan(), high, low)).round == 2
     with pytest.raises(FedtabError, match="diverged: the loss never fell"):
-        coordinator.chosen(after(Plan(), high, high), Plan())
+        coordinator.chosen(after(Plan(), high, high))
 
 
 PAIR = floats(1, 1)

@@ -146,7 +146,7 @@ def test_a_site_alone_is_a_federation_of_one():
     alone = train_alone(
         learner_for(one.job.plan, SCHEMA), one.job, one.sites["site 0"], named("site 0")
     )
-    assert_array_equal(alone, chosen(one.run(), one.job.plan).weights)
+    assert_array_equal(alone, chosen(one.run()).weights)
 
 
 def test_an_epoch_has_each_row_once_and_steps_have_full_batches():
@@ -230,7 +230,7 @@ def test_rare_fraud_stays_calibrated_though_one_bank_has_none(tmp_path):
     demo = Federation.of_folder(tmp_path, RunConfig(num_server_rounds=15, hidden_layers=(32,)))
     learning = demo.run()
     x, y = (np.concatenate([getattr(s.test, n) for s in demo.sites.values()]) for n in "xy")
-    predicted, threshold = demo.predict(learning, x), chosen(learning, demo.job.plan).threshold
+    predicted, threshold = demo.predict(learning, x), chosen(learning).threshold
     assert predicted[:, 1].mean() == pytest.approx(y.mean(), rel=0.3)
     assert measure(demo.job.schema, y, predicted, threshold=threshold)["auprc"] > 10 * y.mean()
 

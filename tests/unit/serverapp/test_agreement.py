@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedtab.data import statistics
+from fedtab.data.profile import describe_numbers, pool
 from fedtab.data.schema import read_schema, write_schema
 from fedtab.errors import FedtabError
 from fedtab.tasks.labelled import labelled_rows
@@ -30,7 +30,7 @@ def table(rows=100, seed=0, **columns):
 )
 def test_pooling_equals_exact_arithmetic(sites, offset):
     arrays = [np.sort(np.array(site) + offset) for site in sites]
-    pooled = statistics.pool([statistics.describe(array, 1) for array in arrays])
+    pooled = pool([describe_numbers(array, 1) for array in arrays])
     exact = [Fraction(value) for value in np.concatenate(arrays)]
     mean = sum(exact) / len(exact)
     assert pooled.mean == pytest.approx(float(mean), rel=1e-15, abs=1e-13)

@@ -37,7 +37,7 @@ def test_the_model_and_the_checkpoints_weights_predict_what_they_did(run):
         np.testing.assert_allclose(model.predict(rows), rows.prediction, atol=1e-4)
 
     record = Checkpoints(run).load()
-    job, weights = record.job, chosen(record.learning, record.job.plan).weights
+    job, weights = record.job, chosen(record.learning).weights
     x = labelled_rows(run / "rows.csv", job.schema).x
     predicted = learner_for(job.plan, job.schema).predict(weights, x)
     np.testing.assert_allclose(predicted, model.outputs(x), atol=1e-4)
