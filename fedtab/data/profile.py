@@ -111,12 +111,12 @@ def describe_numbers(ordered: Doubles, least: int) -> Numbers | None:
     mean = float(ordered[0] if ordered[0] == ordered[-1] else ordered.mean())
     deviations = ordered - mean
     remainder = float(deviations.mean())
-    squares = max(0.0, float(np.square(deviations).sum()) - count * remainder**2)
+    total = max(0.0, float(np.square(deviations).sum()) - count * remainder**2)
     zeros = count - int(np.count_nonzero(ordered))
     points, rows_per_point = _sketch(ordered, least)
     sketch = points.astype("<f8").tobytes()
     return Numbers(
-        count, mean, squares, remainder, zeros if zeros >= least else 0, sketch, rows_per_point
+        count, mean, total, remainder, zeros if zeros >= least else 0, sketch, rows_per_point
     )
 
 
@@ -141,14 +141,14 @@ def _sketch(ordered: Doubles, least: int) -> tuple[Doubles, float]:
 
 
 def pool(parts: Sequence[Numbers]) -> Numbers:
-    """The count, mean and squares of all the sites' numbers together (Chan, Golub and LeVeque)."""
+    """The count, mean and spread of all the sites' numbers together (Chan, Golub and LeVeque)."""
     count = sum(part.count for part in parts)
     origin = parts[0].mean
     offsets = [(part.count, part.mean - origin + part.remainder) for part in parts]
     shift = math.fsum(rows * offset for rows, offset in offsets) / count
     between = math.fsum(rows * (offset - shift) ** 2 for rows, offset in offsets)
-    squares = math.fsum(part.sum_of_squares for part in parts) + between
-    return Numbers(count, origin + shift, squares, zeros=sum(part.zeros for part in parts))
+    total = math.fsum(part.sum_of_squares for part in parts) + between
+    return Numbers(count, origin + shift, total, zeros=sum(part.zeros for part in parts))
 
 
 def quantile_edges(parts: Sequence[Numbers], mean: float, std: float) -> Doubles:
