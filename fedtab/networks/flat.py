@@ -66,6 +66,7 @@ class FlatModel:
         """A tensor for each trainable variable, from a flat vector or from one number for all."""
         if vector.shape.rank == 0:
             return [vector] * len(self._trainable)
+        vector = tf.broadcast_to(vector, [self.trainable_size])  # A graph may not know its rank.
         pieces = tf.split(vector, [math.prod(v.shape) for v in self._trainable])
         return [tf.reshape(p, v.shape) for p, v in zip(pieces, self._trainable, strict=True)]
 

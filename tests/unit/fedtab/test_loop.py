@@ -129,3 +129,10 @@ def test_microbatches_add_up_to_the_steps_of_whole_batches(monkeypatch, extra):
 
     for name in ("weights", "loss", "second_moment", "gradient"):
         np.testing.assert_allclose(getattr(split, name), getattr(whole, name), atol=1e-5)
+
+
+def test_a_short_batch_of_a_users_model_takes_a_vector_and_then_none():
+    learner, rows = Learner(Blueprint("tests.networks:normalised", 5, 3), BATCH), table(3, 3)
+    zeros = np.zeros(learner.trainable_size, np.float32)
+    first = fit(learner, rows, in_order(3), Descent(0.01, control_variate=zeros))
+    np.testing.assert_array_equal(fit(learner, rows, in_order(3)).weights, first.weights)
