@@ -41,6 +41,8 @@ class Site:
         else:
             raise FedtabError("""its SuperNode needs a table: --node-config 'data="FILE"'.""")
         rules = {key: config[key] for key in keys(Policy) if key in config}
+        # A stock SuperNode may give a count as text, or as 0 for no limit.
+        rules |= {key: max(1, int(rules[key])) for key in rules.keys() & {"min-count", "min-rows"}}
         models = Path(str(config["models"]), str(run_id)) if config.get("models") else None
         return Site(name, data, parse(Policy, rules, "its node config"), models, seconds)
 

@@ -37,7 +37,6 @@ class Destination:
             require_unused(out)
         if resume is None:
             return Destination(out)
-
         record = Checkpoints(resume).load()
         resumed_config(record.config, values, bool(record.rounds))
         return Destination(out or resume, resume, record)

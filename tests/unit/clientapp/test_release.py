@@ -115,5 +115,6 @@ def test_an_exceptions_text_stays_at_the_site(ask, monkeypatch, capsys):
     assert "PLANTED" in capsys.readouterr().err
 
 
-def test_a_node_config_with_a_wrong_policy_is_refused(ask):
-    assert "min-count must be a whole number" in ask(Describe, **{"min-count": -1}).error.reason
+@pytest.mark.parametrize(("given", "meant"), [(7, 7), ("7", 7), (0, 1)])
+def test_a_stock_supernode_sets_its_policy_in_its_node_config(ask, given, meant):
+    assert unpack(Profile, ask(Describe, **{"min-count": given}).content).min_count == meant
