@@ -1,6 +1,7 @@
 import os
 import signal
 
+import pytest
 from hypothesis import settings
 
 from fedtab.networks import isolate_keras
@@ -14,3 +15,11 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each of these folders shares deployments among its tests, so it stays with one worker."""
+    for item in items:
+        if (folder := item.path.parent.name) in ("e2e", "deployments", "browser"):
+            item.add_marker(pytest.mark.xdist_group(folder))

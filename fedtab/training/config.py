@@ -17,7 +17,8 @@ def _whole(low: int, high: int, default: int | None = None, **more: Any) -> Any:
 
 
 def _choice(names: Iterable[str]) -> Any:
-    return setting(None, f"one of {', '.join(map(quote, names))}", pattern=f"^({'|'.join(names)})$")
+    allowed = f"one of {', '.join(map(quote, names))}"  # A stored run may have any other.
+    return setting(None, allowed, read=lambda name: name if name in tuple(names) else [])
 
 
 def _seconds(default: float) -> Any:
