@@ -110,7 +110,7 @@ def test_another_column_settles_the_decimal_mark(saved):
         ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "quote on line 3"),
         ('a,b\n1,"x\n2,y\n3,"z"\n', "quote on line 2"),
         ("a,b\n1,é\n2,ü\n".encode() + b"3,\xe9\n", "mixes UTF-8"),
-        (gzip.compress(b"a,b\n" + b"1,2\n" * 99)[:-9], "damaged"),
+        (gzip.compress(b"a,b\n" + b"1,2\n" * 99, mtime=0)[:-9], "damaged"),
         (b"PK\x03\x04 cut off", "damaged"),
         (b"PAR1 cut off", "damaged"),
         (b"\xd0\xcf\x11\xe0", r"old \.xls"),
