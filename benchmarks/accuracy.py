@@ -21,6 +21,7 @@ from clientapp.data.table import Splits
 from clientapp.evaluation.assessment import train_alone
 from clientapp.site import Site
 from fedtab.data.inputs import Rows
+from fedtab.data.new_rows import RowReader
 from fedtab.errors import FedtabError
 from fedtab.networks.learner import learner_for
 from fedtab.protocol.policy import Policy
@@ -105,7 +106,7 @@ def main() -> None:
         for seed in range(options.seeds):
             federation = Federation.of_folder(data, RunConfig(seed=seed))
             task = task_of(federation.job.schema)
-            holdout = labelled_rows(data / "holdout.csv", task.schema)
+            holdout = labelled_rows(data / "holdout.csv", RowReader(task.schema))
             started = time.process_time()
             for name, predicted in (options.models or comparison)(federation, holdout.x):
                 found = {} if predicted is None else task.metrics(task.score(holdout.y, predicted))

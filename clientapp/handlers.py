@@ -9,11 +9,13 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from clientapp.data.table import SiteTable
 from clientapp.site import Site
 from fedtab.base import files
+from fedtab.data.new_rows import reading, write_study
 from fedtab.data.schema import write_schema
 from fedtab.errors import FedtabError
 from fedtab.protocol.messages import Describe, Finish, Greeting, Hello, Receipt, Request, Train
@@ -46,13 +48,16 @@ def _finish(request: Finish, site: Site, table: SiteTable) -> Assessment:
     from fedtab.networks.learner import learner_for
 
     job, chosen = request.job, request.chosen
+    splits = table.split(job.table, job.schema)
     if folder := site.model_folder:  # It gets what `fedtab predict` needs.
         folder.mkdir(parents=True, exist_ok=True)
         write_schema(job.schema, folder / "schema.json")
         learner_for(job.plan, job.schema).save(chosen.weights, folder / "model.keras")
         summary = {"format_version": 1, "status": "completed", "threshold": chosen.threshold}
-        files.write(folder / "summary.json", json.dumps(summary))
-    return assess(request, table.split(job.table, job.schema), site)
+        study = replace(job.table.study, text=request.study_text)
+        write_study(study, folder)
+        files.write(folder / "summary.json", json.dumps(summary | reading(study, request.habits)))
+    return assess(request, splits, site)
 
 
 HANDLERS: dict[type[Request[Any]], Callable[[Any, Site, SiteTable], object]] = {

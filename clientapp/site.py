@@ -26,6 +26,7 @@ class Site:
     """Where this run's final model is kept."""
     seconds: float = 600
     """For answering the present request."""
+    mapping: Path | None = None
 
     @property
     def release(self) -> Release:
@@ -44,11 +45,12 @@ class Site:
         # A stock SuperNode may give a count as text, or as 0 for no limit.
         rules |= {key: max(1, int(rules[key])) for key in rules.keys() & {"min-count", "min-rows"}}
         models = Path(str(config["models"]), str(run_id)) if config.get("models") else None
-        return Site(name, data, parse(Policy, rules, "its node config"), models, seconds)
+        mapping = Path(str(config["mapping"])) if config.get("mapping") else None
+        return Site(name, data, parse(Policy, rules, "its node config"), models, seconds, mapping)
 
     def table(self) -> SiteTable:
-        """As the file is now. It is read again only if the file or the policy changed."""
-        known = _tables.get(self.data)
-        if not (known and known.policy == self.policy and known.is_current()):
-            _tables[self.data] = SiteTable(self.data, self.policy)
+        """As the file is now. It is read again only if it, its mapping or the policy changed."""
+        known, wanted = _tables.get(self.data), (self.policy, self.mapping)
+        if not (known and (known.policy, known.mapping) == wanted and known.is_current()):
+            _tables[self.data] = SiteTable(self.data, *wanted)
         return _tables[self.data]

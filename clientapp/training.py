@@ -32,7 +32,8 @@ def train(learner: Learner, request: Train, splits: Splits, site: Site) -> Updat
     predicted = learner.predict(scored, checks.x)
     validation = None
     if np.isfinite(predicted).all():
-        validation = task.score(checks.y, predicted, Scoring(None, policy.min_count, sharp=False))
+        how = Scoring(None, policy.min_count, sharp=False, people=checks.people)
+        validation = task.score(checks.y, predicted, how)
     if not instruction.train:
         return Update(validation, rows=len(rows))
 

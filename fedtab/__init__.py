@@ -17,13 +17,27 @@ __all__ = ["__version__", "load", "read_table"]
 __version__ = "0.1.0"
 
 
-def read_table(path: str | PathLike[str]) -> "DataFrame":
-    """Read a CSV, Parquet or Excel file as a site reads it, with numbers and dates parsed."""
-    from fedtab.base.files import expanded
-    from fedtab.tables.frames import to_frame
-    from fedtab.tables.reading import read
+def read_table(
+    path: str | PathLike[str],
+    *,
+    study: str | PathLike[str] | None = None,
+    mapping: str | PathLike[str] | None = None,
+) -> "DataFrame":
+    """Read a CSV, Parquet or Excel file as a site reads it, with numbers and dates parsed.
 
-    table = read(expanded(path))
+    `study` and `mapping` are the paths of those files. The study selects no rows here.
+    """
+    from fedtab.base.document import read_text
+    from fedtab.base.files import expanded
+    from fedtab.data.study import parse_study
+    from fedtab.tables.frames import to_frame
+    from fedtab.tables.mapping import read_mapping
+    from fedtab.tables.reading import read
+    from fedtab.tables.rules import Rules
+
+    declared = parse_study(read_text(expanded(study)) if study else "", "the study", None)
+    rules = Rules(read_mapping(expanded(mapping) if mapping else None), declared.formats())
+    table = read(expanded(path), rules, [declared.label or "Label"])
     for warning in table.all_warnings():
         warnings.warn(warning, stacklevel=2)
     return to_frame(table)

@@ -13,6 +13,10 @@ class UsageError(FedtabError):
     """The command or its options are wrong, so nothing was started. The exit status is 2."""
 
 
+class MappingError(UsageError):
+    """A fault in a site's mapping. Its text may name a withheld column, so it stays at the site."""
+
+
 def quote(name: object) -> str:
     """Put a user's text in quotes, with control characters escaped so that it stays text."""
     quoted = json.dumps(str(name), ensure_ascii=False)

@@ -11,8 +11,9 @@ import pandas as pd
 
 from fedtab.base.arrays import Array, Floats
 from fedtab.base.files import expanded
-from fedtab.data.encoding import check_columns, inputs
+from fedtab.data.encoding import inputs
 from fedtab.data.inputs import Inputs, Matrix
+from fedtab.data.new_rows import RowReader, stored_reader
 from fedtab.data.schema import Schema, read_schema
 from fedtab.errors import FedtabError, UsageError, failing_to, quote
 from fedtab.networks import inference
@@ -28,9 +29,13 @@ class Model:
     """`predict`, `predict_proba`, `classes` and `threshold` are public."""
 
     path: Path
-    schema: Schema
+    reader: RowReader
     threshold: float | None = None
     """With two classes, the second is predicted from this probability up."""
+
+    @property
+    def schema(self) -> Schema:
+        return self.reader.schema
 
     @property
     def task(self) -> Task:
@@ -80,8 +85,8 @@ class Model:
                 f"the rows must be a pandas DataFrame, not {type(frame).__name__}. "
                 "fedtab.read_table(path) gives one."
             )
-        table = from_frame(frame)
-        for warning in check_columns(table, self.schema):
+        table, cautions = self.reader.checked(from_frame(frame, self.reader.rules()))
+        for warning in cautions:
             warnings.warn(warning, stacklevel=3)
         return inputs(table, self.schema)
 
@@ -103,15 +108,12 @@ def load(run: Path) -> Model:
     schema = read_schema(run / "schema.json")
     if schema.task not in TASKS:
         raise FedtabError(f"this fedtab doesn't know the task {quote(schema.task)}. Upgrade it.")
-    return Model(run / "model.keras", schema, _threshold(run))
-
-
-def _threshold(run: Path) -> float | None:
     path = run / "summary.json"
     try:
-        threshold = json.loads(path.read_bytes()).get("threshold")
-        return None if threshold is None else float(threshold)
-    except (OSError, ValueError, TypeError, AttributeError) as error:
+        summary = json.loads(path.read_bytes())
+        threshold = None if summary.get("threshold") is None else float(summary["threshold"])
+        return Model(run / "model.keras", stored_reader(run, schema, summary), threshold)
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise FedtabError(
             f"{quote(path)}, which holds the decision threshold, is missing or damaged. "
             "Copy the whole run folder, or have `fedtab report RUN` write it again."

@@ -18,12 +18,22 @@ from flwr.serverapp import Grid, ServerApp
 import fedtab
 from fedtab.base.files import expanded
 from fedtab.data.schema import write_schema
+from fedtab.data.study import FILE, Study, parse_study
 from fedtab.errors import FedtabError
 from fedtab.networks import isolate_keras
 from fedtab.protocol.bundle import PROJECT_FILE, code_digest, read_folder
 from fedtab.protocol.messages import Describe
-from fedtab.training.config import RunConfig, parse_config, resumed_config
-from serverapp.events import Began, Checked, Events, Failed, Note, print_record, print_text
+from fedtab.tasks import TASKS
+from fedtab.training.config import (
+    RunConfig,
+    load_study,
+    parse_config,
+    require_same_study,
+    resumed_config,
+    with_study,
+    without_study,
+)
+from serverapp.events import Began, Events, Failed, Note, print_record, print_text
 from serverapp.record import Record
 from serverapp.schema.check import check
 from serverapp.sites import Answer, Miss, Sites
@@ -43,38 +53,57 @@ _APP_ROOT = Path(__file__).parent.parent
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     project = tomllib.loads((_APP_ROOT / PROJECT_FILE).read_text("utf-8"))
-    emit = print_record if project["tool"].get("fedtab", {}).get("event-records") else print_text
+    given = project["tool"].get("fedtab", {})
+    emit = print_record if given.get("event-records") else print_text
     try:
         config = parse_config(context.run_config)
+        sent = given.get("study")
+        if config.resume and not config.check_only:
+            _resume(grid, config, sent, emit)
+            return
+        study = _study(config, sent)
+        config = with_study(config, study, grid.run.override_config)
         if config.check_only:
-            _check(FlowerSites(grid, config.round_timeout), config, emit)
-        elif config.resume:
-            _resume(grid, config, emit)
+            _check(FlowerSites(grid, config.round_timeout), config, study, emit)
         else:
-            _begin(grid, config, emit)
+            _begin(grid, config, study, emit)
     except FedtabError as error:
         emit(Failed(str(error)))
         logging.getLogger("flwr").disabled = True  # Or it would add a traceback.
         raise
 
 
-def _begin(grid: Grid, config: RunConfig, emit: Events) -> None:
+def _study(config: RunConfig, sent: str | None) -> Study:
+    """The one that fedtab's command `sent` along, or the run config's, or the deployment's."""
+    if sent is not None:
+        return parse_study(sent, FILE, TASKS)
+    if config.study:
+        return load_study(_located(config.study))
+    usual = Path(os.environ.get("FEDTAB_STUDY", ""))
+    return load_study(usual if usual.is_file() else None)
+
+
+def _begin(grid: Grid, config: RunConfig, study: Study, emit: Events) -> None:
     folder = RunFolder(_located(config.out) if config.out else _runs() / str(grid.run.run_id))
     with folder.claimed(new=True):
-        _carry_out(_run(grid, _new_record(grid, config), emit), folder)
+        _carry_out(_run(grid, _new_record(grid, config, study), emit), folder)
 
 
-def _resume(grid: Grid, config: RunConfig, emit: Events) -> None:
+def _resume(grid: Grid, config: RunConfig, sent: str | None, emit: Events) -> None:
     folder = RunFolder(_located(config.resume))
     folder.checkpoints.require()
     with folder.claimed(new=False):
         record = folder.checkpoints.load(emit)
-        config = resumed_config(record.config, grid.run.override_config, bool(record.rounds))
+        overrides = grid.run.override_config
+        config = resumed_config(record.config, overrides, bool(record.rounds))
+        study = record.study if sent is None and "study" not in overrides else _study(config, sent)
         if record.rounds:
+            require_same_study(record.study, study)
             run = _run(grid, replace(record, config=config, status="running", error=""), emit)
             run.rejoin()  # If this fails, the folder is as it was.
         else:
-            run = _run(grid, _new_record(grid, config), emit)
+            config = with_study(without_study(config, record.study, overrides), study, overrides)
+            run = _run(grid, _new_record(grid, config, study), emit)
         _carry_out(run, folder)
 
 
@@ -114,14 +143,15 @@ def _reason(error: BaseException, emit: Events) -> str:
     return f"the coordinator raised {type(error).__name__}: {error}"
 
 
-def _check(sites: Sites, config: RunConfig, emit: Events) -> None:
+def _check(sites: Sites, config: RunConfig, study: Study, emit: Events) -> None:
     expected = _expected_sites(config)
     with suppress(FedtabError):  # Absent sites are among the findings.
         roll_call(sites, emit, expected, config.min_sites, min(config.wait_timeout, 10))
-    results = sites.ask(dict.fromkeys(expected or sites.available(), Describe(config.table)), 0)
+    request = Describe(config.table_under(study))
+    results = sites.ask(dict.fromkeys(expected or sites.available(), request), 0)
     profiles = {site: r.value for site, r in results.items() if isinstance(r, Answer)}
     errors = {site: r.reason for site, r in results.items() if isinstance(r, Miss)}
-    emit(Checked(check(profiles, errors, config, _server_data(config))))
+    emit(check(profiles, errors, config, study, _server_data(config)))
 
 
 def _run(grid: Grid, record: Record, emit: Events) -> "Run":
@@ -147,7 +177,7 @@ def _located(path: str) -> Path:
     return _runs().parent / expanded(path)
 
 
-def _new_record(grid: Grid, config: RunConfig) -> Record:
+def _new_record(grid: Grid, config: RunConfig, study: Study) -> Record:
     libraries = ("flwr", "tensorflow", "keras", "numpy", "pandas")
     return Record(
         run_id=str(grid.run.run_id),
@@ -157,6 +187,7 @@ def _new_record(grid: Grid, config: RunConfig) -> Record:
         | {name: import_module(name).__version__ for name in libraries},
         code_digest=code_digest(read_folder(_APP_ROOT)),
         expected=_expected_sites(config),
+        study=study,
     )
 
 

@@ -43,6 +43,8 @@ class Began:
 @dataclass(frozen=True)
 class Checked:
     findings: dict[str, Any]
+    draft: str = ""
+    """Of a study, if there are no problems."""
 
     def __str__(self) -> str:
         return f"Findings: {json.dumps(self.findings)}"

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fedtab.data.profile import Profile
+from fedtab.data.profile import Habits, Profile
+from fedtab.data.study import Study
 from fedtab.protocol.messages import Job
 from fedtab.protocol.rounds import Assessment
 from fedtab.scoring.scores import Scores
@@ -60,6 +61,8 @@ class Record:
     seconds: float = 0.0
     expected: tuple[str, ...] = ()
     """The sites of the roll call. Those that came have a profile."""
+    study: Study = field(default_factory=Study)
+    habits: Habits | None = None
     profiles: dict[str, Profile] = field(default_factory=dict)
     fingerprints: dict[str, str] = field(default_factory=dict)
     job: Job | None = None

@@ -12,6 +12,8 @@ from pathlib import Path
 from fedtab.base.arrays import Floats
 from fedtab.base.resources import MB
 from fedtab.data.inputs import Rows
+from fedtab.data.new_rows import RowReader
+from fedtab.data.profile import Habits
 from fedtab.errors import FedtabError, quote, quote_some
 from fedtab.networks.footprint import site_memory
 from fedtab.networks.learner import Learner, learner_for
@@ -29,6 +31,7 @@ from fedtab.training.planning import make_plan
 from serverapp.events import Events, Note, RoundScored, Warned
 from serverapp.record import Record, Round
 from serverapp.schema.agreement import agree
+from serverapp.schema.coding import with_zeros_restored
 from serverapp.sites import Sites
 from serverapp.sites.quorum import Quorum, drops_out, roll_call
 
@@ -45,20 +48,28 @@ class Run:
         record, config = self.record, self.record.config
         present = self._roll_call(record.expected)
         record.expected = record.expected or tuple(present)
-        request = Describe(config.table)
+        table = config.table_under(record.study)
         need = config.min_sites or len(present)
-        record.profiles = self._quorum.gather(dict.fromkeys(present, request), need, 0)
-        self._require_possible_quorum()
-
-        schema, notes = agree(record.profiles, config.table, self.server_data)
+        try:
+            profiles = self._quorum.gather(dict.fromkeys(present, Describe(table)), need, 0)
+            record.profiles = with_zeros_restored(profiles)
+            self._require_possible_quorum()
+            schema, notes = agree(record.profiles, table, self.server_data)
+        except FedtabError as error:
+            lines = map(record.study.located, str(error).split("\n"))
+            raise FedtabError("\n".join(lines)) from error
+        record.habits = Habits.of(record.profiles.values())
         rows = {site: profile.train_rows for site, profile in record.profiles.items()}
         plan = make_plan(config, schema, rows)
         self.emit(Note(f"Sites: {quote_some(rows, 8)}, with {sum(rows.values()):,} training rows"))
+        if record.study.text:
+            drawn = ", drafted from the sites' rows" if record.study.drawn_from_rows else ""
+            self.emit(Note(f"Study: {record.study.digest[:12]}{drawn}"))
         for note in notes:
             self.emit(note)
         most = max(site_memory(record.profiles, schema, plan).values())
         self.emit(Note(f"Memory: about {most // MB:,} MB at the largest site"))
-        record.job = Job(config.table, schema, plan)
+        record.job = Job(table, schema, plan)
         weights = self._learner.initial_weights(config.seed)
         record.learning = learning.start(plan, weights, self._learner.trainable_size)
         record.model_digest = self._model_digest()
@@ -106,7 +117,9 @@ class Run:
         chosen = learning.chosen(self._learning)
         alone = ", and against a model of each site's own" if record.config.compare_local else ""
         self.emit(Note(f"Testing the model of round {chosen.round} at the sites{alone}"))
-        request = Finish(self.job, chosen, record.config.compare_local)
+        request = Finish(
+            self.job, chosen, record.config.compare_local, record.study.text, record.habits
+        )
         requests = dict.fromkeys(record.profiles, request)
         record.assessments = self._quorum.gather(requests, self._needed, last)
         record.server_scores = self._server_scores(chosen.weights, chosen.threshold)
@@ -170,7 +183,9 @@ class Run:
         path = validation_file(self.server_data) if self.server_data else None
         if path is None:
             return None
-        rows = labelled_rows(path, self.job.schema)
+        rows = labelled_rows(
+            path, RowReader(self.job.schema, self.record.study, self.record.habits)
+        )
         if rows.left_out:
             self.emit(Warned(f"{rows.left_out:,} rows of {quote(path.name)} have no known label"))
         return rows

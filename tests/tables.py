@@ -9,9 +9,12 @@ import pandas as pd
 
 from clientapp.data.table import SiteTable
 from fedtab.base import codec
-from fedtab.data.profile import Profile
+from fedtab.data.new_rows import RowReader
+from fedtab.data.profile import Habits, Profile
+from fedtab.data.study import parse_study
 from fedtab.protocol.policy import Policy
-from fedtab.training.config import RunConfig
+from fedtab.tasks import TASKS
+from fedtab.training.config import RunConfig, with_study
 from serverapp.schema.agreement import agree
 from serverapp.schema.check import check
 
@@ -109,8 +112,14 @@ def save(frame, path, style=None):
 class Sites:
     """Sites in this process, named a, b, c and so on. Profiles pass through the codec."""
 
-    def __init__(self, folder, *frames, styles=None, policy=None, **settings):
-        self.config = RunConfig(**settings).table
+    def __init__(
+        self, folder, *frames, styles=None, policy=None, study="", mappings=(), **settings
+    ):
+        self.study = parse_study(study, "study.toml", TASKS)
+        self.run_config = with_study(RunConfig(**settings), self.study, ())
+        self.config = self.run_config.table_under(self.study)
+        for name, mapping in zip("abcdefgh", mappings, strict=False):
+            save(mapping, folder / "client_data" / f"{name}.toml")
         self.tables = {}
         for index, frame in enumerate(frames):
             name = chr(ord("a") + index) if len(frames) <= 26 else f"s{index:02}"
@@ -134,4 +143,13 @@ class Sites:
         return self.tables[site].split(self.config, self.schema())
 
     def findings(self):
-        return check(self.profiles, {}, RunConfig(**vars(self.config)))
+        return self.checked().findings
+
+    def checked(self):
+        return check(self.profiles, {}, self.run_config, self.study)
+
+    def warnings(self):
+        return "\n".join(self.findings()["warnings"])
+
+    def reader(self):
+        return RowReader(self.schema(), self.study, Habits.of(self.profiles.values()))

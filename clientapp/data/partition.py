@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from clientapp.data.people import no_column
 from fedtab.base.arrays import Floats
 from fedtab.errors import FedtabError, quote
 from fedtab.protocol.messages import TableConfig
 from fedtab.tables import key
+from fedtab.tables.numerals import BLANKS, among
 from fedtab.tables.table import Column, Indices, Table
 
 SHARE = 0.1
@@ -17,6 +20,8 @@ SMALL_SITE_SHARE, ENOUGH_ROWS = 0.15, 100
 """A small site sets more of its rows aside, up to this many."""
 MOST_TEST_ROWS = 50_000
 MOST_VALIDATION_ROWS = 20_000
+_MOST_SHARE = 0.4
+"""Of a site's people, to set aside enough of them for a score to leave."""
 _TRAIN, _VALIDATION, _TEST = range(3)
 _SPLITS = {
     **dict.fromkeys(("train", "training"), _TRAIN),
@@ -34,17 +39,27 @@ class Partition:
     """Only the rows that the file marks as such."""
     test: Indices
     left_out: dict[str, int]
+    people: Indices | None = None
+    """For each of the table's rows."""
+    people_across_splits: int = 0
 
 
-def partition(table: Table, config: TableConfig) -> Partition:
-    """Follow the Split column, or without one set test rows aside by seed."""
+def label_of(table: Table, config: TableConfig) -> Column:
     label = table.only(config.label)
     if label is None:
-        # No names are listed: in a file without a header, they would be its first row.
-        raise FedtabError(
-            f"there is no column {quote(config.label)} among the table's {len(table.columns)}. "
-            """Name the column to predict with -c 'label="NAME"', or add a header line."""
+        advice = (
+            """Name the column to predict with -c 'label="NAME"'. If the header is missing or """
+            "isn't found, add one, or declare its line in a mapping, as `header-row = 3`."
         )
+        raise FedtabError(no_column(config.label, "to predict", table, advice))
+    if not len(table):
+        raise FedtabError("the table has a header, but no rows. Export it again.")
+    return label
+
+
+def partition(table: Table, config: TableConfig, people: Indices | None, least: int) -> Partition:
+    """Follow the Split column, or without one set test rows aside by seed."""
+    label = label_of(table, config)
     categories = label.certain().categories()
     if (itself := categories.lookup((key(label.name),)) == 0).any():
         raise FedtabError(
@@ -53,46 +68,83 @@ def partition(table: Table, config: TableConfig) -> Partition:
         )
     strata = categories.codes
     labelled = strata >= 0
-    if not len(table):
-        raise FedtabError("the table has a header, but no rows. Export it again.")
+    if label.distinct and label.cells(table.lines).kind == "number":
+        values = config.study.column(label.name).categories
+        blanks = among(label.distinct.texts, tuple(set(BLANKS) - set(values)))
+        labelled &= ~np.asarray(pc.fill_null(blanks, False))[label.codes]
     if not labelled.any():
         raise FedtabError(f"the label {quote(config.label)} is empty in every row. Fill it in.")
     left_out = {**table.left_out, "no label": int((~labelled).sum())}
     taken = {key(name) for name in (config.label, *config.ignore_columns)}
-    split = None if "split" in taken else table.only("Split")
+    is_ignored = "split" in taken or config.study.ignores_by_name("Split")
+    split = None if is_ignored else table.only("Split")
     train: Indices
     test: Indices
+    across = 0
     if split:
         marks = _marks(split, table)
         left_out["no Split"] = int((labelled & (marks < 0)).sum())
         train, validation, test = (np.flatnonzero(labelled & (marks == m)) for m in range(3))
+        if people is not None:
+            across = _across(people, (train, validation, test), table, bool(config.group_column))
     else:
         rows = np.flatnonzero(labelled)
-        train, test = _carve(rows, strata, MOST_TEST_ROWS, [config.seed, _TEST])
+        train, test = _carve(rows, strata, people, least, MOST_TEST_ROWS, [config.seed, _TEST])
         validation = rows[:0]
     left_out = {reason: rows for reason, rows in left_out.items() if rows}
-    return Partition(label, split, train, validation, test, left_out)
+    return Partition(label, split, train, validation, test, left_out, people, across)
 
 
-def carve_validation(train: Indices, y: Floats, seed: int, keep: int) -> tuple[Indices, Indices]:
+def carve_validation(
+    train: Indices, y: Floats, people: Indices | None, least: int, seed: int, keep: int
+) -> tuple[Indices, Indices]:
     """Take validation rows out of the training rows, of which at least `keep` remain."""
-    return _carve(train, y, min(MOST_VALIDATION_ROWS, len(train) - keep), [seed, _VALIDATION])
+    most = min(MOST_VALIDATION_ROWS, len(train) - keep)
+    rest, validation = _carve(train, y, people, least, most, [seed, _VALIDATION])
+    return (rest, validation) if len(rest) >= keep else (train, train[:0])
 
 
 def _carve(
-    rows: Indices, strata: NDArray[np.number], most: int, seed: list[int]
+    rows: Indices,
+    strata: NDArray[np.number],
+    people: Indices | None,
+    least: int,
+    most: int,
+    seed: list[int],
 ) -> tuple[Indices, Indices]:
-    """Take rows at even steps through the strata, so that each gives its share to within a row."""
-    wanted = max(SHARE * len(rows), min(SMALL_SITE_SHARE * len(rows), ENOUGH_ROWS))
-    count = min(most, round(wanted))
+    """Take people at even steps through the strata, so that each gives its share to within one.
+
+    A person's stratum is that of their highest row, which keeps a rare positive class in view.
+    """
+    _, owners = np.unique(rows if people is None else people[rows], return_inverse=True)
+    heads = int(owners.max(initial=-1)) + 1
+    wanted = max(SHARE * heads, min(SMALL_SITE_SHARE * heads, ENOUGH_ROWS))
+    count = min(most * heads // max(1, len(rows)), round(wanted))
+    if people is not None and count < least:  # Fewer could not be scored.
+        count = least if least <= _MOST_SHARE * heads else 0
     if count <= 0:
         return rows, rows[:0]
+    own = np.full(heads, -np.inf)
+    np.maximum.at(own, owners, strata[rows].astype(np.float64))
     random = np.random.default_rng(seed)
-    shuffled = random.permutation(len(rows))
-    order = shuffled[np.argsort(strata[rows][shuffled], kind="stable")]
-    taken = np.zeros(len(rows), bool)
-    taken[order[(np.arange(count) * len(rows) + random.integers(len(rows))) // count]] = True
-    return rows[~taken], rows[taken]
+    shuffled = random.permutation(heads)
+    order = shuffled[np.argsort(own[shuffled], kind="stable")]
+    taken = np.zeros(heads, bool)
+    taken[order[(np.arange(count) * heads + random.integers(heads)) // count]] = True
+    return rows[~taken[owners]], rows[taken[owners]]
+
+
+def _across(people: Indices, splits: tuple[Indices, ...], table: Table, refuse: bool) -> int:
+    """Count the people whom the Split column puts on more than one side."""
+    sides = np.bincount(np.concatenate([np.unique(people[rows]) for rows in splits]), minlength=1)
+    across = np.flatnonzero(sides > 1)
+    if refuse and len(across):
+        raise FedtabError(
+            f'column "Split" puts the rows of {len(across):,} people on more than one side, first '
+            f"the person on line {table.lines[np.isin(people, across).argmax()]}. Give each person "
+            'one side, or set ignore-columns="Split" to split people by seed.'
+        )
+    return len(across)
 
 
 def _marks(split: Column, table: Table) -> Indices:

@@ -1,145 +1,216 @@
 """Describes a site's table in aggregates. Whatever the policy withholds is withheld here."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
+import pyarrow.compute as pc
 
+from clientapp.data.leakage import LeakTest
 from clientapp.data.partition import Partition
+from clientapp.data.people import People, numbered
 from fedtab.base.arrays import Doubles
 from fedtab.data.encoding import date_part
+from fedtab.data.inputs import heads
 from fedtab.data.profile import ColumnProfile, Numbers, Profile, describe_numbers
+from fedtab.data.selection import bounded
 from fedtab.protocol.messages import TableConfig
 from fedtab.protocol.policy import Policy
-from fedtab.tables import MOST_CLASSES, key, tidy
-from fedtab.tables.table import Categories, Column, Indices, Table
+from fedtab.tables import FEW_VALUES, MOST_CLASSES, tidy
+from fedtab.tables.columns import keys_of
+from fedtab.tables.table import Column, Indices, Mask, Table, matches, number_keys
 from fedtab.tasks import wants_quantity
 
 DATE_PARTS = ("days", "month", "weekday", "hour")
 LONGEST_NAME = 200
 """A longer text is not a category, however many rows share it."""
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)?([.,]\d+)*([eE][+-]?\d+)?")
-_LEAK_SAMPLE = 5_000
+_CODE = re.compile(r"-?(9+[0-8]?|[678]{2,})(\.9+)?|-[1-8]")
+"""What forms and surveys write for no answer."""
 
 
-def profile_table(table: Table, rows: Partition, config: TableConfig, policy: Policy) -> Profile:
-    least = policy.min_count
-    ignored = {key(name) for name in config.ignore_columns}
-    categorical = {key(name) for name in config.categorical_columns}
+def profile_table(
+    table: Table, rows: Partition, people: People, config: TableConfig, policy: Policy
+) -> Profile:
     special = {column.name for column in (rows.label, rows.split) if column}
     features = [c for c in table.columns if c.name not in special and c.repeats not in special]
-    label = _describe_column(rows.label, table, rows.train, least, not wants_quantity(config.task))
-    leak = _LeakTest(rows, label, config)
+    tell = _Profiler(table, rows, people, config, policy.min_count)
+    kind = "number" if config.study.column(config.label).kind == "number" else ""
+    kind = kind if wants_quantity(config.task) else "category"
+    label = tell.column(bounded(rows.label, config.study), kind)
+    leak = LeakTest(rows, label, config)
     columns = tuple(
-        _describe_column(column, table, rows.train, least, key(column.name) in categorical, leak)
+        tell.column(column, config.kind_of(column.name), leak)
         for column in features
-        if key(column.name) not in ignored and key(column.repeats) not in ignored
+        if "ignore"
+        not in (config.kind_of(column.name), column.repeats and config.kind_of(column.repeats))
     )
     return Profile(
         train_rows=len(rows.train),
         label=label,
         columns=columns,
         header=tuple(column.name for column in features),
-        spellings=_spellings(rows.label, rows.train, label.counts, least),
+        spellings=tell.spellings(rows.label, label.counts),
         validation_rows=len(rows.validation),
         test_rows=len(rows.test),
         left_out=rows.left_out,
         warnings=table.warnings,
         remarks=table.remarks,
-        min_count=least,
+        min_count=policy.min_count,
+        person=people.column if people.column in [c.name for c in table.columns] else None,
+        train_people=0 if rows.people is None else heads(rows.people[rows.train]),
+        people_across_splits=rows.people_across_splits,
+        style=table.style,
     )
 
 
-def _describe_column(
-    column: Column,
-    table: Table,
-    train: Indices,
-    least: int,
-    as_category: bool,
-    leak: "_LeakTest | None" = None,
-) -> ColumnProfile:
-    cells = (column if as_category else column.certain()).cells(table.lines)
-    parts: dict[str, Numbers | None] = {}
-    counts: dict[str, int] = {}
-    whole = False
-    if cells.kind in ("number", "date"):
-        values = column.numbers() if cells.kind == "number" else column.days()
-        present = values[train]
-        present = np.sort(present[np.isfinite(present)])
-        missing = len(train) - len(present)
-        distinct = int(np.count_nonzero(np.diff(present))) + bool(len(present))
-        if cells.kind == "number":
-            parts["value"] = describe_numbers(present, least)
-            whole = bool((present == np.floor(present)).all())
-        else:
-            parts = {p: describe_numbers(np.sort(date_part(present, p)), least) for p in DATE_PARTS}
-    if as_category or cells.kind in ("text", "empty"):
-        categories = column.categories()
-        values = categories.codes.astype(np.float64)
-        missing, distinct, counts = _count(categories, train, least)
-    original = table.get(column.repeats) if column.repeats else None
-    return ColumnProfile(
-        name=column.name,
-        cells=cells,
-        missing=missing,
-        distinct=distinct,
-        whole=whole,
-        parts={part: numbers for part, numbers in parts.items() if numbers},
-        counts=counts,
-        reveals_label=leak is not None and leak.reveals(values),
-        is_copy=original is not None and column.same_cells(original),
-    )
+class _Profiler:
+    def __init__(
+        self, table: Table, rows: Partition, people: People, config: TableConfig, least: int
+    ) -> None:
+        self._table, self._rows, self._train = table, rows, rows.train
+        self._people, self._study, self._least = people, config.study, least
 
+    def column(self, column: Column, kind: str, leak: LeakTest | None = None) -> ColumnProfile:
+        """`kind` is the declared one, if any."""
+        if column.name in self._people.identifiers:
+            return ColumnProfile(column.name, column.cells(self._table.lines), is_identifier=True)
+        cells = (column if kind == "category" else column.certain()).cells(self._table.lines)
+        original = self._table.get(column.repeats) if column.repeats else None
+        owners = self._owners(column)
+        found = ColumnProfile(
+            column.name,
+            cells,
+            is_copy=original is not None and column.same_cells(original),
+            declared="number" if kind == "number" else "date" if kind == "date" else None,
+            warning=column.warning,
+            date_order=column.date_order,
+            marker=self._marker(column),
+        )
+        if found.kind in ("number", "date"):
+            values = column.numbers() if found.kind == "number" else column.days()
+            found = self._measured(found, column, values[self._train], owners)
+        is_named = kind == "category" or found.kind in ("text", "empty")
+        if is_named:
+            values = column.categories().codes.astype(np.float64)
+            missing, distinct, counts = self._count(column, owners)
+            if not kind and distinct > max(FEW_VALUES, cells.filled / 3):
+                counts = counts if 10 * sum(counts.values()) >= cells.filled else {}  # Free text.
+            found = replace(found, missing=missing, distinct=distinct, counts=counts)
+        elif found.is_padded or (found.kind == "number" and found.distinct <= FEW_VALUES):
+            found = replace(found, counts=self._count(column, owners)[2])  # They may be codes.
+        return replace(found, reveals_label=leak is not None and leak.reveals(values))
 
-def _count(categories: Categories, train: Indices, least: int) -> tuple[int, int, dict[str, int]]:
-    """Count the missing cells, the distinct values, and the rows of each value that has enough."""
-    tally = np.bincount(categories.codes[train] + 1, minlength=1)
-    missing, tally = int(tally[0]), tally[1:]
-    commonest = np.argsort(-tally, kind="stable")[: MOST_CLASSES + 1]
-    named = np.sort(commonest[tally[commonest] >= least])
-    pairs = zip(categories.keys.take(named).to_pylist(), tally[named].tolist(), strict=True)
-    counts = {name: rows for name, rows in pairs if len(name) <= LONGEST_NAME}
-    return missing, int(np.count_nonzero(tally)), counts
-
-
-def _spellings(label: Column, train: Indices, counts: dict[str, int], least: int) -> dict[str, str]:
-    """The commonest spelling of each named label, if enough rows share that too."""
-    names = tuple(counts)
-    spellings = dict(zip(names, names, strict=True))
-    if label.distinct is None:
+    def spellings(self, label: Column, counts: dict[str, int]) -> dict[str, str]:
+        """The commonest spelling of each named label, if enough people share that too."""
+        names = tuple(counts)
+        spellings = dict(zip(names, names, strict=True))
+        if label.distinct is None:
+            return spellings
+        classes, own = label.categories().lookup(names)[self._train], label.codes[self._train]
+        codes, first, rows = np.unique(own, return_index=True, return_counts=True)
+        shared = _heads_by_code(own, self._owners(label))[codes] >= self._least
+        for index in np.argsort(rows, kind="stable"):
+            if shared[index] and (place := classes[first[index]]) >= 0:
+                text = tidy(label.distinct.texts[codes[index]].as_py())
+                is_number = text[-1:].isdigit() and _PLAIN_NUMBER.fullmatch(text)
+                spellings[names[place]] = names[place] if is_number else text
         return spellings
-    classes = label.categories().lookup(names)[train]
-    codes, first, rows = np.unique(label.codes[train], return_index=True, return_counts=True)
-    for index in np.argsort(rows, kind="stable"):
-        if rows[index] >= least and (place := classes[first[index]]) >= 0:
-            text = tidy(label.distinct.texts[codes[index]].as_py())
-            is_number = text[-1:].isdigit() and _PLAIN_NUMBER.fullmatch(text)
-            spellings[names[place]] = names[place] if is_number else text
-    return spellings
 
+    def _owners(self, column: Column) -> Indices | None:
+        """Each training row's person, as far as this column is concerned."""
+        people = numbered(column) if column.name in self._people.guarded else self._rows.people
+        return None if people is None else people[self._train]
 
-class _LeakTest:
-    """Does one column give the label away? If so, rows sorted by it have their neighbour's label.
+    def _is_shared(self, rows: Mask, owners: Indices | None) -> bool:
+        return (int(rows.sum()) if owners is None else heads(owners[rows])) >= self._least
 
-    The labels' differences between neighbours are compared with those in a random order.
-    """
+    def _measured(
+        self, found: ColumnProfile, column: Column, values: Doubles, owners: Indices | None
+    ) -> ColumnProfile:
+        finite = np.isfinite(values)
+        present, each = np.sort(values[finite]), None
+        if owners is not None:  # One row of each person, at random.
+            order = np.random.default_rng(0).permutation(np.flatnonzero(finite))
+            each = values[order[np.unique(owners[order], return_index=True)[1]]]
 
-    def __init__(self, rows: Partition, label: ColumnProfile, config: TableConfig) -> None:
-        self._sample = np.random.default_rng(0).permutation(rows.train)[:_LEAK_SAMPLE]
-        self._ordered = label.kind == "number" and (
-            wants_quantity(config.task) or label.distinct > 20
+        def described(part: str) -> Numbers | None:
+            ordered = present if part in ("value", "days") else np.sort(date_part(present, part))
+            by_person = None if each is None else np.sort(date_part(each, part))
+            return describe_numbers(ordered, self._least, by_person)
+
+        parts = {p: described(p) for p in (DATE_PARTS if found.kind == "date" else ("value",))}
+        distinct = present[np.diff(present, prepend=-np.inf) > 0]
+        found = replace(
+            found,
+            missing=len(values) - len(present),
+            distinct=len(distinct),
+            parts={part: numbers for part, numbers in parts.items() if numbers},
         )
-        labels = rows.label.numbers() if self._ordered else rows.label.categories().codes
-        values, self._ranks = np.unique(labels[self._sample], return_inverse=True)
-        self._unavoidable = len(values) - 1
-        self._chance = self._differences(self._ranks)
-
-    def reveals(self, values: Doubles) -> bool:
-        order = np.argsort(values[self._sample], kind="stable")
-        share = 0.01 if self._ordered else 0.04
-        return self._chance >= 15 and self._differences(self._ranks[order]) <= share * self._chance
-
-    def _differences(self, ranks: Indices) -> float:
-        steps = np.diff(ranks)
-        return (
-            float(steps @ steps if self._ordered else np.count_nonzero(steps)) - self._unavoidable
+        if found.kind == "date":
+            return found
+        far = [x for x in _far_off(distinct) if self._is_shared(values == x, owners)]
+        names = number_keys(np.array(far, np.float64)).to_pylist()
+        own = column.distinct
+        has_unit = (
+            own and column.unit and self._is_shared(own.verbatim[column.codes[self._train]], owners)
         )
+        return replace(
+            found,
+            whole=bool((distinct == np.floor(distinct)).all()),
+            far_off={name: int((values == x).sum()) for name, x in zip(names, far, strict=True)},
+            unit=column.unit if has_unit else "",
+            is_padded=bool(own and matches(own.texts, r"^0\d\d+(\.\d+)?$").any()),
+        )
+
+    def _count(self, column: Column, owners: Indices | None) -> tuple[int, int, dict[str, int]]:
+        """Count the missing cells, the distinct values, and the rows of each value that enough
+        people share. If the study lists the values, no other is named."""
+        categories = column.categories()
+        codes = categories.codes[self._train]
+        missing, distinct = int((codes < 0).sum()), np.count_nonzero(np.bincount(codes + 1)[1:])
+        if listed := keys_of(self._study.column(column.name).categories):
+            codes = categories.lookup(listed)[self._train]
+        known = codes >= 0
+        tally = np.bincount(codes[known])
+        shared = _heads_by_code(codes[known], None if owners is None else owners[known])
+        commonest = np.argsort(-tally, kind="stable")[: MOST_CLASSES + 1]
+        named = np.sort(commonest[shared[commonest] >= self._least])
+        names = [listed[i] for i in named] if listed else categories.keys.take(named).to_pylist()
+        pairs = zip(names, tally[named].tolist(), strict=True)
+        return missing, int(distinct), {n: rows for n, rows in pairs if len(n) <= LONGEST_NAME}
+
+    def _marker(self, column: Column) -> str:
+        """The commonest of the fixed markers, such as NA, that were taken for a missing word."""
+        own = column.distinct
+        if own is None or own.written is None or not own.words.any():
+            return ""
+        taken = np.asarray(own.texts.is_null()) & matches(own.written, r"^[A-Za-z]")
+        rows = np.bincount(column.codes, minlength=len(taken)) * taken
+        if rows.max(initial=0) < self._least:
+            return ""
+        return str(pc.ascii_upper(own.written[int(rows.argmax())]))
+
+
+def _heads_by_code(codes: Indices, owners: Indices | None) -> Indices:
+    if owners is None or not len(codes):
+        return np.bincount(codes)
+    span = int(owners.max()) + 1
+    return np.bincount(np.unique(codes.astype(np.int64) * span + owners) // span)
+
+
+def _far_off(distinct: Doubles) -> list[float]:
+    """Up to three values at either end that stand apart from the rest, as -999 does."""
+    found: list[float] = []
+    for sign in (-1, 1):
+        ordered = distinct[~np.isin(distinct, found)][::sign] if found else distinct[::sign]
+        for count in range(min(3, len(ordered) - 2), 0, -1):
+            rest, ends = ordered[:-count], ordered[-count:]
+            gap, spread = abs(ends[0] - rest[-1]), abs(rest[-1] - rest[len(rest) // 50])
+            are_codes = all(_CODE.fullmatch(f"{end:.10g}") for end in ends)
+            alone_negative = ends[0] < 0 <= rest[-1] and len(rest) > FEW_VALUES
+            is_far = len(rest) > 5 and gap > 5 * spread and ends.all()
+            if is_far or (are_codes and (gap >= spread or alone_negative)):
+                found += ends.tolist()
+                break
+    return sorted(found)

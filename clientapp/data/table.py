@@ -1,24 +1,34 @@
 """A site's table: its profile, and its rows encoded for training, validation and test."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
-from clientapp.data.partition import Partition, carve_validation, partition
+from clientapp.data.partition import Partition, carve_validation, label_of, partition
+from clientapp.data.people import People, find_people, no_column
 from clientapp.data.profiling import profile_table
 from fedtab.data.encoding import inputs
-from fedtab.data.inputs import Rows
+from fedtab.data.inputs import Rows, heads
 from fedtab.data.profile import Profile
 from fedtab.data.schema import Schema
-from fedtab.errors import FedtabError, failing_to
+from fedtab.data.selection import bounded, selected, within_bounds
+from fedtab.errors import FedtabError, failing_to, quote
 from fedtab.protocol.messages import TableConfig
 from fedtab.protocol.policy import Policy
+from fedtab.tables import key
+from fedtab.tables.layout import mapping_beside, parts
+from fedtab.tables.mapping import read_mapping
 from fedtab.tables.reading import read
+from fedtab.tables.rules import Rules
 from fedtab.tables.table import Indices, Table, release_memory
 from fedtab.tasks.labelled import targets
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,74 +43,112 @@ class Splits:
 class SiteTable:
     """One version of a site's file. It is read on first use, and the last results are kept."""
 
-    def __init__(self, path: Path, policy: Policy) -> None:
-        self._path, self._version = path, _version(path)
-        self.policy = policy
-        self._tables: dict[str, Table] = {}
-        self._profiles: dict[TableConfig, Profile] = {}
-        self._splits: dict[tuple[TableConfig, Schema], Splits] = {}
+    def __init__(self, path: Path, policy: Policy, mapping: Path | None = None) -> None:
+        """Without a `mapping`, a table in a data folder has the one that lies beside it."""
+        self._path, self.policy, self.mapping = path, policy, mapping
+        self._version = self._current_version()
+        self._last: dict[str, tuple[object, Any]] = {}
 
     @cached_property
     def fingerprint(self) -> str:
-        with failing_to("open the file"), self._path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        digests = []
+        for path in self._files():
+            with failing_to("open the file"), path.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return (
+            digests[0] if len(digests) == 1 else hashlib.sha256(str(digests).encode()).hexdigest()
+        )
 
     def is_current(self) -> bool:
-        return _version(self._path) == self._version
+        return self._current_version() == self._version
 
     def profile(self, config: TableConfig) -> Profile:
-        if config not in self._profiles:
-            table, rows = self._rows(config)
-            self._profiles = {config: profile_table(table, rows, config, self.policy)}
-        return self._profiles[config]
+        config = self.policy.admitted(config)
+        return self._kept(
+            "profile", config, lambda: profile_table(*self._rows(config), config, self.policy)
+        )
 
     def split(self, config: TableConfig, schema: Schema) -> Splits:
-        if (config, schema) not in self._splits:
-            self._splits.clear()  # First, so that two large encodings never coexist.
-            self._splits[config, schema] = self._encode(config, schema)
-        return self._splits[config, schema]
+        seed, config = config.seed, self.policy.admitted(config)
+        return self._kept(
+            "splits", (config, schema, seed), lambda: self._encode(config, schema, seed)
+        )
 
-    def _rows(self, config: TableConfig) -> tuple[Table, Partition]:
-        if config.label not in self._tables:
-            self._tables.clear()
-            self._tables[config.label] = read(self._path, [config.label])
-        table = self._tables[config.label]
-        rows = partition(table, config)
+    def _kept(self, name: str, asked: object, make: Callable[[], T]) -> T:
+        if name not in self._last or self._last[name][0] != asked:
+            self._last.pop(name, None)  # First, so that two large results never coexist.
+            self._last[name] = asked, make()
+        result: T = self._last[name][1]
+        return result
+
+    def _read(self, config: TableConfig) -> Table:
+        mapping = read_mapping(self.mapping or mapping_beside(self._path))
+        return read(self._path, Rules(mapping, config.study.formats()), label=config.label)
+
+    def _rows(self, config: TableConfig) -> tuple[Table, Partition, People]:
+        study = config.study
+        table = self._kept("table", (config.label, study.formats()), lambda: self._read(config))
+        label = label_of(table, config)
+        people = self._kept("people", config, lambda: find_people(table, label, config))
+        for name in study.select:
+            if (column := table.get(name)) is None:
+                raise FedtabError(no_column(name, "to select rows by", table))
+            if column.name in people.guarded:
+                raise FedtabError(f"column {quote(name)} is an identifier, so it selects no rows.")
+        chosen = selected(table, study)
+        self._require_enough(len(chosen) if study.select else None, "rows that the study selects")
+        chosen = within_bounds(chosen, study, config.label)
+        rows = partition(chosen, config, people.of_rows(chosen), self.policy.min_count)
         self._require_enough(len(rows.train), "training rows with a label")
-        return table, rows
+        if rows.people is not None and heads(rows.people[rows.train]) < self.policy.min_count:
+            raise FedtabError(
+                f"the training rows are of too few people: this site's min-count is "
+                f"{self.policy.min_count}. Add people, or check that group-column names a person."
+            )
+        return chosen, rows, people
 
-    def _encode(self, config: TableConfig, schema: Schema) -> Splits:
-        table, rows = self._rows(config)
+    def _encode(self, config: TableConfig, schema: Schema, seed: int) -> Splits:
+        table, rows, people = self._rows(config)
+        names = {key(feature.name) for feature in schema.features}
+        barred = key(schema.label) != key(config.label) or key(people.column or "") in names
+        if self.policy.study and (barred or "ignore" in map(config.kind_of, names)):
+            raise FedtabError("the run's schema has columns that the pinned study doesn't allow.")
         release_memory()
-        y = targets(table, schema)
+        true = targets(rows.label, schema)
+        y = true if schema.classes else targets(bounded(rows.label, config.study), schema)
 
         def known(chosen: Indices) -> Indices:
             return chosen[~np.isnan(y[chosen])]
 
         def encoded(chosen: Indices, unknown: int) -> Rows:
-            return Rows(inputs(table, schema, chosen), y[chosen], unknown)
+            owners = None if rows.people is None else rows.people[chosen]
+            return Rows(inputs(table, schema, chosen), y[chosen], unknown, owners)
 
         train, validation, test = known(rows.train), known(rows.validation), known(rows.test)
         self._require_enough(len(train), "training rows with one of the run's labels")
         unknown_train = len(rows.train) - len(train)
         unknown_validation = len(rows.validation) - len(validation)
         if not len(rows.validation):
-            train, validation = carve_validation(train, y, config.seed, self.policy.min_rows)
+            least, keep = self.policy.min_count, self.policy.min_rows
+            train, validation = carve_validation(train, y, rows.people, least, seed, keep)
         return Splits(
             encoded(train, unknown_train),
             encoded(validation, unknown_validation),
-            encoded(test, len(rows.test) - len(test)),
+            replace(encoded(test, len(rows.test) - len(test)), y=true[test]),
         )
 
-    def _require_enough(self, rows: int, what: str) -> None:
-        if rows < (least := self.policy.min_rows):
+    def _require_enough(self, rows: int | None, what: str) -> None:
+        if rows is not None and rows < (least := self.policy.min_rows):
             raise FedtabError(
-                f"the table has {'too few' if rows else 'no'} {what}: this site's min-rows is "
-                f"{least}. Add rows, or run without this site."
+                f"the table has too few {what}: this site's min-rows is {least}. "
+                "Add rows, or run without this site."
             )
 
+    def _files(self) -> list[Path]:
+        mapping = self.mapping or mapping_beside(self._path)
+        return [*parts(self._path), *([mapping] if mapping else [])]
 
-def _version(path: Path) -> tuple[int, ...]:
-    with failing_to("open the file"):
-        status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    def _current_version(self) -> list[tuple[int, ...]]:
+        with failing_to("open the file"):
+            found = [path.stat() for path in self._files()]
+        return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]

@@ -39,7 +39,8 @@ def assess(request: Finish, splits: Splits, site: Site) -> Assessment:
     def scored(rows: Rows) -> tuple[Array, Scores | None]:
         if not np.isfinite(predicted := predict(rows.x)).all():
             raise FedtabError("the chosen model gives predictions that are not numbers here")
-        return predicted, task.score(rows.y, predicted, Scoring(chosen.threshold, policy.min_count))
+        how = Scoring(chosen.threshold, policy.min_count, people=rows.people)
+        return predicted, task.score(rows.y, predicted, how)
 
     rows = scorable(splits.test, splits, task, policy)
     predicted, test = scored(rows)
@@ -51,17 +52,20 @@ def assess(request: Finish, splits: Splits, site: Site) -> Assessment:
 
     rises = importance(predict, chosen.weights.size, task, rows, predicted, rng)
     columns = task.error_columns(rows.y, predicted)
-    groups: dict[str, Any] = {name: grouped(some, policy) for name, some in columns.items()}
+    groups: dict[str, Any] = {
+        name: grouped(some, policy, rows.people) for name, some in columns.items()
+    }
     found = replace(found, importance=rises, **groups)
     if not request.compare_local:
         return found
-    if not task.can_compare(rows.y, policy.min_count):
+    if not task.can_compare(rows, policy.min_count):
         return replace(found, not_compared="few positives")
     lone = learner.predict(train_alone(learner, job, splits, site), rows.x)
     if not np.isfinite(lone).all():
         logging.getLogger(__name__).warning("no model could be trained alone: it diverged")
         return replace(found, not_compared="failed")
-    return replace(found, comparison=task.compare(rows.y, predicted, lone, rng), not_compared="")
+    comparison = task.compare(rows.y, predicted, lone, rng, rows.people)
+    return replace(found, comparison=comparison, not_compared="")
 
 
 def train_alone(learner: Learner, job: Job, splits: Splits, site: Site) -> Floats:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
-from fedtab.errors import FedtabError
+from fedtab.errors import FedtabError, MappingError
 from fedtab.protocol.messages import ErrorCode, Greeting, Receipt
 from fedtab.protocol.policy import Policy
 from fedtab.protocol.rounds import Assessment, Group, Prototypes, Update
@@ -30,12 +30,13 @@ class Release(Protocol):
 
 
 _ROWS_BEHIND: dict[type, Callable[[Any], Iterable[int]]] = {
-    ColumnProfile: lambda column: column.counts.values(),
+    ColumnProfile: lambda column: (*column.counts.values(), *column.far_off.values()),
     Numbers: lambda numbers: (numbers.count, numbers.zeros),
     Scores: lambda scores: (scores.rows,),
     Group: lambda group: (group.rows,),
     Prototypes: lambda prototypes: prototypes.counts,
-    **dict.fromkeys((Greeting, Profile, Cells, Update, Assessment), lambda _: ()),
+    Profile: lambda profile: (profile.train_people,),
+    **dict.fromkeys((Greeting, Cells, Update, Assessment), lambda _: ()),
     **dict.fromkeys((Tally, Errors, Comparison), lambda _: ()),  # Of the rows of their `Scores`.
 }
 """Each kind of thing that may leave, and how many rows its statistics rest on; 0 if withheld."""
@@ -52,6 +53,10 @@ class ClearRelease:
         return value, receipt
 
     def refusal(self, error: Exception) -> tuple[ErrorCode, str]:
+        if isinstance(error, MappingError):
+            print(error, flush=True)
+            details = "`fedtab check`, `fedtab site check` or the site's log has the details."
+            return ErrorCode.REFUSED, f"its mapping is wrong, or doesn't fit its file. {details}"
         if isinstance(error, FedtabError):
             return ErrorCode.REFUSED, str(error)
         # Any other text may quote a cell, so only the type and the place leave.

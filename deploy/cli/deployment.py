@@ -9,9 +9,9 @@ from urllib.request import getproxies
 
 import typer
 
-from deploy.cli.options import Json
+from deploy.cli.options import Json, PinnedStudy, study_file
 from deploy.cli.progress import tell
-from deploy.cli.train import demo_folder
+from deploy.cli.train import demo_folder, inspect_folder
 from deploy.config.lab_folder import Lab, certificate_warning
 from deploy.containers import compose
 from deploy.flower.connections import LOCAL, connection_to, read_connection, save_connection
@@ -29,9 +29,15 @@ _NOT_UP = "no deployment is up. Start one with `fedtab up DATA`."
 def up(
     data: Annotated[Path | None, typer.Argument(help="By default, the digits demo.")] = None,
     in_compose: Annotated[bool, typer.Option("--compose", help="Run in containers.")] = False,
+    study: PinnedStudy = None,
 ) -> None:
+    from fedtab.training.config import load_study
+
     data = data or demo_folder()
     sites = list(site_files(data))
+    inspect_folder(data)
+    usual = load_study(study_file(study, {}, data / "study.toml"))
+    pinned = usual if study else None
     lab, launch = local.standing_lab(), local.launch_for(data, in_compose)
     lab.folder.parent.mkdir(parents=True, exist_ok=True)
     with files.locked(lab.folder.with_suffix(".lock"), 0, "another `fedtab up` is at work."):
@@ -39,12 +45,16 @@ def up(
             running = lab.launch()
             if (running.data, running.compose, lab.sites()) != (launch.data, in_compose, sites):
                 raise FedtabError(f"a deployment of {running.data} is up. First run `fedtab down`.")
+            if pinned and not (lab.study.exists() and load_study(lab.study) == pinned):
+                raise FedtabError(
+                    "the deployment is up without that study. First run `fedtab down`."
+                )
             local.revive(lab)
         else:
             local.stop(lab)
             shutil.rmtree(lab.folder, ignore_errors=True)
             tell(f"Starting a SuperLink and {quote_some(sites)}, with TLS")
-            local.start(lab, launch)
+            local.start(lab, launch, pinned=pinned)
         if kept_as := save_connection(connection_to(lab, LOCAL)):
             tell(f"Your earlier connection {LOCAL} is now named {kept_as}.")
     tell(f"All {len(sites)} sites are online. Runs go to {lab.launch().runs}.")

@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from deploy.cli.options import Compose, Foreground, Systemd, become_service, require_one_way
+from deploy.cli.options import (
+    Compose,
+    Foreground,
+    PinnedStudy,
+    Systemd,
+    become_service,
+    require_one_way,
+)
 from deploy.cli.progress import tell
 from deploy.config import pki
 from deploy.config.lab_folder import certificate_warning
@@ -37,10 +44,11 @@ def init(
     listen: Annotated[
         str, typer.Option(metavar="[IP]:PORT", help="Where to listen, if not at that port.")
     ] = "",
+    study: PinnedStudy = None,
 ) -> None:
     """Make the lab's CA and certificate, and a kit for each site."""
     names = [name.strip() for name in sites.split(",") if name.strip()]
-    lab = membership.init(folder, address, names, aliases or [], listen)
+    lab = membership.init(folder, address, names, aliases or [], listen, study)
     for name in names:
         print(folder / lab.kit_zip(name).relative_to(lab.folder))
     tell(f"Sites will connect to {lab.settings().address}.")

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tomllib
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -24,6 +25,24 @@ Config = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+StudyFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--study", metavar="FILE", help="By default DATA/study.toml, or the deployment's, if any."
+    ),
+]
+PinnedStudy = Annotated[
+    Path | None,
+    typer.Option("--study", metavar="FILE", help="The study, which each site's policy then pins."),
+]
+
+
+def study_file(given: Path | None, values: dict[str, Value], usual: Path | None) -> Path | None:
+    """`--study`, or else the run config's key, which is taken out, or else the `usual` file."""
+    named = str(values.pop("study", ""))
+    if given or named:
+        return given or expanded(named)
+    return usual if usual and usual.exists() else None
 
 
 def overrides(options: list[str] | None) -> dict[str, Value]:

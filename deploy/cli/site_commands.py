@@ -17,6 +17,7 @@ from deploy.services.systemd import unit
 from deploy.site import diagnosis, kit_zip, lifecycle
 from deploy.site.diagnosis import Finding
 from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.tables.layout import parts
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -60,8 +61,10 @@ def start(
     kit = kit_zip.open_kit(path)
     if (table := lifecycle.table_of(kit, data)) is None:
         raise UsageError("name this site's table with --data FILE.")
-    if not table.is_file() and not foreground:
-        raise UsageError(f"--data takes a file, but {quote(table)} is not one.")
+    if not (any(part.is_file() for part in parts(table)) or foreground):
+        raise UsageError(
+            f"--data takes a file or a folder of Parquet, but {quote(table)} is not one."
+        )
     launch, settings = SiteLaunch(str(table), in_compose), kit.settings()
     proxy = kit.proxy() if keep_proxy else kit.proxy_from_environment()
     if systemd:
@@ -124,6 +127,22 @@ def approve(
     kit = kit_zip.open_kit(path)
     digest = lifecycle.last_refused(kit) if digest is None else lifecycle.checked_digest(digest)
     tell(f"Code {digest} {'is now' if kit.approve(digest) else 'was already'} approved.")
+
+
+@app.command()
+def pin(
+    path: KitPath,
+    study: Annotated[
+        Path | None, typer.Argument(help="A study file. By default, the kit's study.toml.")
+    ] = None,
+) -> None:
+    """Allow only this study from the next message on: its label, its columns and its rows."""
+    from fedtab.training.config import load_study
+
+    kit = kit_zip.open_kit(path)
+    kit.policy()
+    kit.pin(pinned := load_study(study or kit.study))
+    tell(f"Study {pinned.digest} is pinned.")
 
 
 @app.command()

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from deploy.cli.options import Config, overrides
+from deploy.cli.options import Config, StudyFile, overrides, study_file
 from deploy.cli.progress import display, tell
 from deploy.config.bundle import app_to_submit
 from deploy.config.lab_folder import Lab
@@ -20,7 +20,8 @@ from deploy.flower.connections import Connection, read_connection
 from deploy.runs import local
 from deploy.services import capacity
 from fedtab.errors import FedtabError, UsageError
-from fedtab.tables.layout import site_files
+from fedtab.tables.layout import mapping_beside, site_files, strays
+from fedtab.tables.mapping import read_mapping
 from serverapp.events import Events, Note
 
 Out = Annotated[Path | None, typer.Option(help="The run's folder. By default runs/<run-id>.")]
@@ -38,16 +39,25 @@ def run(
     config: Config = None,
     resume: Annotated[Path | None, typer.Option(help="Go on with the run in this folder.")] = None,
     simulate: Annotated[bool, typer.Option("--simulate", help="Simulate the sites.")] = False,
+    study: StudyFile = None,
 ) -> None:
     from deploy.runs import submit
     from deploy.runs.destination import Destination
+    from fedtab.training.config import load_study
 
     if (data is None) == (on is None) or (simulate and data is None):
         raise UsageError("give either a data folder, or --on and the name of a connection.")
     values = overrides(config)
     destination = Destination.of(values, out, resume)
-    app = app_to_submit(destination.model(values))
     tables = list(site_files(data).values()) if data else []
+    if data:
+        inspect_folder(data)
+    usual = data / "study.toml" if data else submit.usual_study(str(on))
+    path = study_file(study, values, None if destination.has_trained else usual)
+    declared = load_study(path)
+    if path:
+        destination.require_study(declared)
+    app = app_to_submit(destination.model(values), declared.text)
     simulated = (len(tables), capacity.simulation_workers(tables)) if simulate else None
     again = ["fedtab", "run", *([str(data)] if data else ["--on", str(on)])]
     try:
@@ -88,6 +98,14 @@ def demo_folder(name: Demo = Demo.digits) -> Path:
             Path(scratch, name).rename(folder)
     tell(f"Demo data: {folder}")
     return folder
+
+
+def inspect_folder(data: Path) -> None:
+    """Find a faulty mapping before anything is started, and tell of files that won't be used."""
+    for table in site_files(data).values():
+        read_mapping(mapping_beside(table))
+    for warning in strays(data):
+        tell(f"warning: {warning}")
 
 
 def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None:

@@ -18,6 +18,8 @@ _PACKED_PROJECT = INSTALLED / "deploy" / "project"
 PROJECT = _PACKED_PROJECT if _PACKED_PROJECT.is_dir() else INSTALLED
 """The folder that holds pyproject.toml and requirements/."""
 
+STUDY_MODULE = "fedtab/data/study.py"
+"""An app without it knows neither studies nor mappings."""
 _MOST_UNPACKED = 100 * 2**20
 
 
@@ -26,15 +28,20 @@ def installed_app() -> dict[str, bytes]:
     return _read_app(PROJECT / PROJECT_FILE, INSTALLED)
 
 
-def app_to_submit(model: str) -> dict[str, bytes]:
+def app_to_submit(model: str, study: str = "") -> dict[str, bytes]:
     """The checkout in the current folder if there is one, else the installed app.
 
-    For a `model` such as "mine:build", `mine.py` in the current folder goes along.
+    For a `model` such as "mine:build", `mine.py` in the current folder goes along. So does the
+    text of a `study`, since the coordinator may not see this machine's files.
     """
     here = Path.cwd()
     files = _read_app(here / PROJECT_FILE, here) if _is_checkout(here) else installed_app()
     project = tomllib.loads(files[PROJECT_FILE].decode())
     project["tool"].setdefault("fedtab", {})["event-records"] = True  # See serverapp.events.
+    if study:
+        if STUDY_MODULE not in files:
+            raise UsageError("the checkout in this folder is too old for a study. Update it.")
+        project["tool"]["fedtab"]["study"] = study
     path = model.partition(":")[0].replace(".", "/")
     if ":" in model and not files.keys() & {f"{path}.py", f"{path}/__init__.py"}:
         if not (own := here / f"{path}.py").is_file():

@@ -1,5 +1,8 @@
 """A site's folder: its key, its settings and policy, and the record of what it did."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +13,10 @@ from deploy.config.address import parse_address
 from deploy.config.proxy import Proxy, proxy_for
 from deploy.config.toml_files import read_settings, store, write_settings
 from fedtab.base.settings import setting
+from fedtab.data.study import Study
+from fedtab.errors import FedtabError
 from fedtab.protocol.policy import Policy
+from fedtab.tables.layout import mapping_beside
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,8 @@ class Kit:
         self.key, self.ca_certificate = folder / "site.key", folder / "ca.crt"
         self.public_key = folder / "site.pub"
         """Exists only at a site that made its own key."""
+        self.study = folder / "study.toml"
+        """For the operator to read. It is the digest in the policy that binds."""
         self.state = folder / "state"
         """All that the running site writes."""
         self.audit_log = self.state / "audit.jsonl"
@@ -82,12 +90,29 @@ class Kit:
         approved = self.policy().approved
         if digest in approved:
             return False
+        with self._policy_document() as document:
+            document.setdefault("approved", tomlkit.array()).multiline(True).append(digest)
+        return True
+
+    def pin(self, study: Study) -> None:
+        store(self.study, study.text)
+        with self._policy_document() as document:
+            document["study"] = study.digest
+
+    def mapping(self, table: Path) -> Path | None:
+        """The kit's own, or the one beside a table in a data folder. A container is told of it."""
+        own, told = self.folder / "mapping.toml", os.environ.get("FEDTAB_MAPPING")
+        beside = Path(told) if told else mapping_beside(table)
+        if beside and os.path.lexists(own):
+            raise FedtabError("it has a mapping in its kit and one beside its table. Remove one.")
+        return own if os.path.lexists(own) else beside
+
+    @contextmanager
+    def _policy_document(self) -> Iterator[Any]:
         path = self.folder / "policy.toml"
         document = tomlkit.parse(path.read_text("utf-8-sig"))
-        listed: Any = document.setdefault("approved", tomlkit.array())
-        listed.multiline(True).append(digest)
+        yield document
         store(path, tomlkit.dumps(document))
-        return True
 
     def proxy(self) -> Proxy:
         """The service's way to the coordinator: as recorded, or else as its environment has it."""

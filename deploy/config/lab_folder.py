@@ -57,6 +57,8 @@ class Lab:
         """Holds `<site>.pub` for each admitted site. A running SuperLink follows it."""
         self.revoked = folder / "revoked"
         """Holds the public keys that were revoked, so that none is admitted again."""
+        self.study = folder / "study.toml"
+        """The study that its kits pin, if they pin one."""
         self.state = folder / "state"
         """What running services write. It can be deleted while they are down."""
 
@@ -86,6 +88,14 @@ class Lab:
 
     def settings(self) -> LabSettings:
         return read_settings(self.settings_file, LabSettings)
+
+    def usual_study(self) -> Path:
+        """The file that a run takes, if it names none and this one exists."""
+        data = last.data if (last := self.last_launch()) else ""
+        return Path(data, self.study.name) if data and not self.study.exists() else self.study
+
+    def study_in_container(self) -> Path:
+        return self.state / self.study.name
 
     def kit_zip(self, site: str) -> Path:
         return self.folder / "kits" / f"{site}.zip"

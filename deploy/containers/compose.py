@@ -12,9 +12,12 @@ from pathlib import Path
 from deploy.config.address import parse_address
 from deploy.config.kit import Kit
 from deploy.config.lab_folder import Lab, Launch
+from deploy.config.toml_files import store
 from deploy.containers import compose_file, docker
 from fedtab.base import files
+from fedtab.base.document import read_text
 from fedtab.errors import FedtabError, UsageError, failing_to, quote
+from fedtab.tables.layout import mapping_beside
 
 STAND_IN_FOR_ROOT = 10001
 """The uid and gid of the containers when the user is root."""
@@ -24,11 +27,13 @@ _HOSTS = Path("/etc/hosts")
 def require_usable(tables: Iterable[Path]) -> None:
     docker.compose()
     for table in tables:
-        _require_readable(table)
+        for path in filter(None, (table, mapping_beside(table))):
+            _require_readable(path)
 
 
 def revive(lab: Lab) -> None:
     """Start those containers of a running deployment that are stopped or gone."""
+    _copy_study(lab)
     _up(lab, "--no-recreate")
 
 
@@ -68,6 +73,7 @@ def start_coordinator(lab: Lab, launch: Launch, sites: Mapping[str, tuple[Kit, P
         for path in (Path(launch.server_data), *Path(launch.server_data).glob("[!.]*")):
             _require_readable(path)
     runtime = _runtime("coordinator")
+    _copy_study(lab)
     if not (runs.is_dir() and runs.stat().st_mode & stat.S_IWOTH):
         _hand_over(runs, deep=False)
     for path in (lab.ca_certificate, lab.certificate.parent, lab.roster, lab.state):
@@ -79,10 +85,17 @@ def start_coordinator(lab: Lab, launch: Launch, sites: Mapping[str, tuple[Kit, P
 
 def start_site(kit: Kit, table: Path) -> None:
     """The kit's compose file is replaced, since the coordinator could have put anything in it."""
-    _require_readable(table)
+    require_usable([table])
     runtime = _runtime("site")
     _hand_over_kit(kit)
     _start(kit, compose_file.for_site(kit, table, runtime, _hosts_entries(kit)))
+
+
+def _copy_study(lab: Lab) -> None:
+    """For `flwr run`. The container sees neither the data folder nor the top of the lab's."""
+    lab.study_in_container().unlink(missing_ok=True)
+    if (study := lab.usual_study()).exists():
+        store(lab.study_in_container(), read_text(study))
 
 
 def _hosts_entries(kit: Kit) -> list[str]:

@@ -17,8 +17,10 @@ from deploy.config.address import GATEWAY_PORT, parse_listen
 from deploy.config.bundle import INSTALLED
 from deploy.config.kit import Kit
 from deploy.config.lab_folder import Lab, Launch
+from fedtab.tables.layout import mapping_beside
 
 NAME = "compose.yaml"
+_MAPPING = "/opt/data/mapping.toml"
 _VARIABLE = re.compile(r"\$\{FEDTAB_(\w+)[^}]*\}")
 
 
@@ -53,8 +55,7 @@ def for_coordinator(
         coordinator["networks"].remove("sites")
         del template["networks"]["sites"]
     services = {"coordinator": coordinator} | {
-        service_of(site): _filled(template["services"]["site"], _site(kit, table, runtime))
-        for site, (kit, table) in sites.items()
+        service_of(site): _site(kit, table, runtime) for site, (kit, table) in sites.items()
     }
     return _text({"services": services, "networks": template["networks"]})
 
@@ -67,7 +68,8 @@ def for_site(kit: Kit, table: Path, runtime: Runtime, extra_hosts: list[str]) ->
 
 def for_kit() -> str:
     """A site's file, with the variables left in that only its operator knows."""
-    return _lone_site({"KIT": "."}, {"environment": list(proxy.VARIABLES)})  # Passed on if set.
+    site = _filled(_template()["services"]["site"], {"KIT": "."})
+    return _lone_site(site, {"environment": list(proxy.VARIABLES)})  # Passed on if set.
 
 
 def service_of(site: str) -> str:
@@ -77,14 +79,21 @@ def service_of(site: str) -> str:
     return "-".join(filter(None, ["site", plain, suffix]))
 
 
-def _lone_site(values: Mapping[str, object], more: Mapping[str, object]) -> str:
-    site = _filled(_template()["services"]["site"], values)
+def _lone_site(site: dict[str, Any], more: dict[str, Any]) -> str:
     del site["networks"], site["depends_on"]
     return _text({"services": {"site": site | more}})
 
 
-def _site(kit: Kit, table: Path, runtime: Runtime) -> dict[str, object]:
-    return _common(runtime) | {"KIT": kit.folder, "DATA": table.resolve(), "TABLE": table.name}
+def _site(kit: Kit, table: Path, runtime: Runtime) -> dict[str, Any]:
+    template = _template()
+    values = _common(runtime) | {"KIT": kit.folder, "DATA": table.resolve(), "TABLE": table.name}
+    site: dict[str, Any] = _filled(template["services"]["site"], values)
+    if mapping := mapping_beside(table):
+        source = _literal(mapping.resolve())
+        mount = {"source": source, "target": _MAPPING, "read_only": True}
+        site["volumes"].append(template["x-bind"] | mount)
+        site["environment"] = {"FEDTAB_MAPPING": _MAPPING}
+    return site
 
 
 def _common(runtime: Runtime) -> dict[str, object]:

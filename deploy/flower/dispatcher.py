@@ -47,7 +47,11 @@ class Dispatcher:
             files, digest = _opened(fab)
             policy = self._kit.policy()
             self._admit(files, digest, policy)
-            context.node_config = self._node_config(policy)
+            context.node_config = config = self._node_config(policy)
+            if (policy.study or config["mapping"]) and bundle.STUDY_MODULE not in files:
+                raise FedtabError(
+                    "it has a mapping or pins a study, and this app is too old for them."
+                )
             reply = self._worker_for(files, digest).answer(message, context, is_wanted)
         except WorkerLost as lost:
             reply = _error(lost.code, str(lost), message)
@@ -80,6 +84,7 @@ class Dispatcher:
         return {
             "name": self._name,
             "data": str(self._data),
+            "mapping": str(self._kit.mapping(self._data) or ""),
             **{key: getattr(policy, one.name) for key, one in keys(Policy).items()},
             # On a one-machine deployment the coordinator's copy is enough.
             "models": "" if self._kit.settings().shares_host else str(self._kit.models),

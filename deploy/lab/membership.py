@@ -13,6 +13,7 @@ from deploy.config.toml_files import store, write_settings
 from deploy.flower.connections import LOCAL
 from deploy.site import kit_zip
 from fedtab.errors import UsageError, failing_to, quote, quote_some
+from fedtab.training.config import load_study
 
 _SETTINGS_HELP = """\
 address: where sites find the coordinator. New kits get it; run `fedtab lab renew` after a change.
@@ -21,7 +22,12 @@ aliases: other names and IP addresses for the certificate."""
 
 
 def init(
-    folder: Path, address: str, sites: Sequence[str], aliases: Sequence[str], listen: str
+    folder: Path,
+    address: str,
+    sites: Sequence[str],
+    aliases: Sequence[str],
+    listen: str,
+    study_file: Path | None = None,
 ) -> Lab:
     """Check everything first, and leave nothing behind on failure."""
     lab = Lab(folder.resolve())
@@ -35,6 +41,7 @@ def init(
         tuple(map(checked_host, aliases)),
     )
     connection_name(lab)
+    study = load_study(study_file)
     for index, site in enumerate(sites):
         _require_new(checked_site_name(site), sites[:index])
     with failing_to(f"make {quote(folder)}", UsageError):
@@ -48,6 +55,8 @@ def init(
         lab.create([public.host, *settings.aliases])
         store(lab.folder / ".gitignore", "*\n")
         write_settings(lab.settings_file, settings, _SETTINGS_HELP)
+        if study_file:
+            store(lab.study, study.text)
         for site in sites:
             add_site(lab, site)
     except BaseException:
@@ -85,7 +94,8 @@ def add_site(lab: Lab, site: str, public_key_file: Path | None = None) -> Path:
     settings = SiteSettings(site, str(parse_address(lab.settings().address)))
     path = lab.kit_zip(site)
     path.parent.mkdir(0o700, exist_ok=True)
-    store(path, kit_zip.pack(settings, lab.ca_certificate.read_bytes(), private), 0o600)
+    study = load_study(lab.study if lab.study.exists() else None)
+    store(path, kit_zip.pack(settings, lab.ca_certificate.read_bytes(), private, study), 0o600)
     lab.admit(site, public)
     return path
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from deploy.flower.connections import Connection
 from fedtab.base.settings import Value
+from fedtab.data.study import Study
 from fedtab.errors import FedtabError
-from fedtab.training.config import resumed_config
+from fedtab.training.config import require_same_study, resumed_config
 from serverapp.events import Began, Event, Events, Warned
 from serverapp.record import Record
 from serverapp.storage.checkpoint import Checkpoints, require_unused
@@ -40,6 +41,14 @@ class Destination:
         record = Checkpoints(resume).load()
         resumed_config(record.config, values, bool(record.rounds))
         return Destination(out or resume, resume, record)
+
+    @property
+    def has_trained(self) -> bool:
+        return bool(self._before and self._before.rounds)
+
+    def require_study(self, study: Study) -> None:
+        if self._before and self._before.rounds:
+            require_same_study(self._before.study, study)
 
     def model(self, values: Mapping[str, Value]) -> str:
         return str(values.get("model", self._before.config.model if self._before else "auto"))

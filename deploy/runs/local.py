@@ -11,10 +11,12 @@ from deploy.config.address import GATEWAY_PORT, parse_listen
 from deploy.config.kit import Kit, SitePolicy, SiteSettings
 from deploy.config.lab_folder import Lab, Launch, checked_site_name
 from deploy.config.proxy import Proxy
+from deploy.config.toml_files import store
 from deploy.containers import compose
 from deploy.flower.connections import LOCAL, Connection, connection_to, flower_home
 from deploy.services import capacity, processes
 from deploy.services.readiness import wait_for_gateway, wait_until_online
+from fedtab.data.study import Study
 from fedtab.errors import FedtabError
 from fedtab.tables.layout import site_files
 
@@ -41,7 +43,7 @@ def launch_for(data: Path, in_compose: bool = False, simulation: bool = False) -
     )
 
 
-def _prepare(lab: Lab, launch: Launch) -> dict[str, Path]:
+def _prepare(lab: Lab, launch: Launch, pinned: Study | None) -> dict[str, Path]:
     """Make the keys and kits of the data folder's sites, and return their tables."""
     tables = site_files(Path(launch.data))
     if launch.compose:
@@ -53,6 +55,8 @@ def _prepare(lab: Lab, launch: Launch) -> dict[str, Path]:
     coordinator = f"coordinator:{GATEWAY_PORT}" if launch.compose else f"127.0.0.1:{launch.port}"
     lab.create([coordinator.rpartition(":")[0]])
     lab.record_launch(launch)
+    if pinned:
+        store(lab.study, pinned.text)
     for site in tables:
         key = pki.make_site_key()
         lab.admit(site, key.public)
@@ -62,13 +66,17 @@ def _prepare(lab: Lab, launch: Launch) -> dict[str, Path]:
             lab.ca_certificate.read_bytes(),
             key.private,
         )
+        if pinned:
+            kit_of(lab, site).pin(pinned)
         kit_of(lab, site).record_proxy(Proxy())  # Docker may put one in a container's environment.
     return tables
 
 
-def start(lab: Lab, launch: Launch, temporary: bool = False) -> Connection:
+def start(
+    lab: Lab, launch: Launch, temporary: bool = False, pinned: Study | None = None
+) -> Connection:
     """Start everything, and return once every site is online."""
-    tables = _prepare(lab, launch)
+    tables = _prepare(lab, launch, pinned)
     sites = {} if launch.simulation else {s: (kit_of(lab, s), tables[s]) for s in tables}
     connection = replace(connection_to(lab, LOCAL), temporary=temporary)
     start_services(lab, connection, sites)

@@ -1,5 +1,6 @@
 """Cuts one table into sites."""
 
+import math
 import re
 import tempfile
 import unicodedata
@@ -7,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from clientapp.data.people import find_people
 from fedtab.errors import UsageError, failing_to, quote
 from fedtab.protocol.messages import TableConfig
+from fedtab.protocol.policy import Policy
 from fedtab.tables.frames import to_frame
 from fedtab.tables.table import Column, Indices, Table
 
@@ -22,7 +25,7 @@ _SKEW = 0.5
 def assign_sites(
     table: Table, sites: int | None, by: str, config: TableConfig
 ) -> dict[str, Indices]:
-    """Give each row to exactly one site. Within a site, rows keep their order."""
+    """Give each row to exactly one site, and at random a person's rows to the same one."""
     for column in table.columns:
         column.certain()
     if by not in ("iid", "label-skew"):
@@ -30,22 +33,28 @@ def assign_sites(
         return _by_value(_column(table, by, advice), sites)
     if sites is None:
         raise UsageError("say how many sites to make, with --sites N.")
-    if sites > (most := min(MOST_SITES, len(table) // LEAST_ROWS)):
+    label = table.only(config.label)
+    people = find_people(table, label or table.columns[-1], config).of_rows(table)
+    people = np.arange(len(table)) if people is None else people
+    firsts = np.unique(people, return_index=True)[1]
+    least = max(Policy().min_count, math.ceil(LEAST_ROWS * len(firsts) / max(1, len(table))))
+    if sites > (most := min(MOST_SITES, len(firsts) // least)):
+        what = "rows" if len(firsts) == len(table) else "people"
         raise UsageError(
-            f"its {len(table):,} rows make at most {most:,} sites: each needs {LEAST_ROWS} rows, "
-            f"and the limit is {MOST_SITES:,} sites. Lower --sites."
+            f"its {len(firsts):,} {what} make at most {most:,} sites: each needs {least} "
+            f"{what}, and the limit is {MOST_SITES:,} sites. Lower --sites."
         )
     random = np.random.default_rng(config.seed)
-    order = random.permutation(len(table))
-    owners = np.empty(len(table), np.int64)
-    owners[order] = np.arange(len(table)) % sites
+    order = random.permutation(len(firsts))
+    owners = np.empty(len(firsts), np.int64)
+    owners[order] = np.arange(len(firsts)) % sites
     if by == "label-skew":
         label = _column(table, config.label, """Name the label with -c 'label="NAME"'.""")
-        strata, free = _strata(label), order[sites * LEAST_ROWS :]
+        strata, free = _strata(label)[firsts], order[sites * least :]
         for stratum in np.unique(strata):
             rows = free[strata[free] == stratum]
             owners[rows] = random.choice(sites, len(rows), p=random.dirichlet([_SKEW] * sites))
-    return _numbered(owners, sites)
+    return _numbered(owners[people], sites)
 
 
 def write_sites(table: Table, rows: dict[str, Indices], data: Path) -> None:
@@ -53,7 +62,7 @@ def write_sites(table: Table, rows: dict[str, Indices], data: Path) -> None:
     folder = data / "client_data"
     if data.is_file() or (folder.exists() and any(folder.iterdir())):
         raise UsageError(f"{quote(data)} holds data already. Choose another --out.")
-    frame = to_frame(table)
+    frame = to_frame(table, to_save=True)
     with failing_to(f"write {quote(folder)}"):
         data.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=data, prefix=".partial-") as scratch:

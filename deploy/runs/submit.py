@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from functools import partial
 from itertools import count
-from typing import Any
+from pathlib import Path
 
 from deploy.config import bundle
 from deploy.flower.connections import Connection, read_connection
@@ -71,12 +71,18 @@ def _outcome(control: Control, run_id: int, emit: Events) -> Outcome:
     raise FedtabError("the SuperLink went away in mid-run, and the run with it.")
 
 
-def check_on(connection: str, overrides: Mapping[str, Value]) -> dict[str, Any]:
+def usual_study(connection: str) -> Path | None:
+    """Of a deployment on this host. It is read anew, since a container has only a copy."""
+    lab = read_connection(connection).lab
+    return lab.usual_study() if lab else None
+
+
+def check_on(connection: str, overrides: Mapping[str, Value], study: str) -> Checked:
     """The findings of `fedtab check` for the sites of a running deployment."""
     events: list[Event] = []
-    link, app = read_connection(connection), bundle.app_to_submit("auto")
+    link, app = read_connection(connection), bundle.app_to_submit("auto", study)
     submit(link, app, {**overrides, "check-only": True}, events.append)
     for event in events:
         if isinstance(event, Checked):
-            return event.findings
+            return event
     raise FedtabError("the check ended without findings. See `fedtab logs`.")

@@ -22,6 +22,7 @@ def coordinator(lab: Lab, health: str) -> list[Program]:
     known_to_serverapp = {
         "FEDTAB_RUNS": launch.runs,
         "FEDTAB_SERVER_DATA": launch.server_data,
+        "FEDTAB_STUDY": str(lab.study_in_container() if launch.compose else lab.usual_study()),
         "FEDTAB_ROSTER": str(lab.roster),
         "FEDTAB_SIMULATED_DATA": launch.data if launch.simulation else "",
     }
@@ -56,9 +57,9 @@ def end_when_replaced(data: Path) -> None:
         return [line for line in lines if line.split()[4].startswith(bytes(data.parent) + b"/")]
 
     first = mount()
-    while mount() == first and data.stat().st_nlink:
+    while mount() == first and all(path.stat().st_nlink for path in data.parent.iterdir()):
         time.sleep(0.25)
-    print("the table was replaced on the host, so the container restarts to get the new one")
+    print("the table or its mapping was replaced on the host, so the container restarts")
     os.kill(os.getpid(), signal.SIGTERM)
 
 

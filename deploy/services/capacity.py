@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedtab.base.resources import MB, available_cpus, available_memory, require_memory
+from fedtab.tables.layout import size
 
 # Measured as private memory. TensorFlow's code is shared, and counted once with the coordinator.
 COORDINATOR_BYTES = 1000 * MB
@@ -14,7 +15,7 @@ _BYTES_PER_FILE_BYTE = 3
 
 def site_memory(tables: Sequence[Path]) -> int:
     """For one worker that holds these tables. Once they are read, `fedtab.footprint` knows more."""
-    return SITE_BYTES + _BYTES_PER_FILE_BYTE * sum(table.stat().st_size for table in tables)
+    return SITE_BYTES + _BYTES_PER_FILE_BYTE * sum(map(size, tables))
 
 
 def require_memory_for_sites(tables: Sequence[Path]) -> None:

@@ -3,6 +3,7 @@
 import ssl
 import time
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -20,9 +21,12 @@ from deploy.site.reachability import SECONDS, SET_CLOCK, explain
 from fedtab import __version__
 from fedtab.base.resources import MB, available_memory
 from fedtab.base.settings import keys, written
-from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.data.study import Study
+from fedtab.errors import FedtabError, MappingError, UsageError, quote, quote_some
 from fedtab.protocol.bundle import code_digest
 from fedtab.protocol.policy import Policy
+from fedtab.tables.mapping import read_mapping
+from fedtab.tables.rules import Rules
 
 _MOST_AHEAD, _MOST_BEHIND = 5, 305  # What Flower allows a site's clock, in seconds.
 
@@ -182,8 +186,16 @@ def _check_key(kit: Kit, address: Address, proxy: Proxy) -> Finding:
 def _check_policy(kit: Kit) -> Finding:
     policy = kit.policy()
     detail = ", ".join(
-        [f'code = "{policy.code}"', *(f"{k} = {written(policy)[k]}" for k in keys(Policy))]
+        [
+            f'code = "{policy.code}"',
+            *(f"{k} = {written(policy)[k]}" for k in keys(Policy) if written(policy)[k]),
+        ]
     )
+    if policy.study and kit.study.exists() and _pinned(kit) is None:
+        fix = "To allow the study in that file, run `fedtab site pin`."
+        return Finding(
+            "policy", "warning", "study.toml is not the pinned study", "other study", fix
+        )
     if policy.code == "any":
         fix = 'Set code = "approved" in policy.toml, unless the coordinator may read your table.'
         return Finding("policy", "warning", detail, "runs any code", fix)
@@ -191,18 +203,38 @@ def _check_policy(kit: Kit) -> Finding:
     return Finding("policy", "ok", f"{detail}, digests besides the installed code's: {len(others)}")
 
 
+def _pinned(kit: Kit) -> Study | None:
+    from fedtab.training.config import load_study
+
+    with suppress(UsageError):
+        study = load_study(kit.study)
+        return study if study.digest == kit.policy().study else None
+    return None
+
+
 def _check_table(kit: Kit, table: Path) -> Iterator[Finding]:
+    from clientapp.data.table import SiteTable
     from fedtab.networks import footprint
     from fedtab.tables.reading import read
+    from fedtab.training.config import RunConfig, with_study
 
     # A running site has its memory already. Reading takes some, so the file's size is tried first.
     available = None if is_running(kit.state) else available_memory()
-    needed = capacity.site_memory([table] if table.is_file() else [])
+    needed = capacity.site_memory([table] if table.exists() else [])
     if available is not None and needed > available:
         yield _check_memory(needed, available)
         return
     try:
-        content = read(table)
+        mapping, study = kit.mapping(table), _pinned(kit)
+        if study:
+            config = with_study(RunConfig(), study, ()).table_under(study)
+            SiteTable(table, kit.policy(), mapping).profile(config)
+        rules = Rules(read_mapping(mapping), study.formats() if study else {})
+        content = read(table, rules, label=study.label if study else "")
+    except MappingError as error:
+        fix = "Correct the mapping."
+        yield _failed("data", "faulty mapping", str(error).rstrip("."), fix)
+        return
     except FedtabError as error:
         fix = "Mend the file or its permissions, or name another with --data."
         yield _failed("data", "unreadable data", f"{quote(table)}: {error}".rstrip("."), fix)
@@ -211,7 +243,11 @@ def _check_table(kit: Kit, table: Path) -> Iterator[Finding]:
     if available is not None:
         yield _check_memory(footprint.WORKER_BYTES + footprint.of_table(rows, columns), available)
     detail = f"{rows:,} rows and {columns:,} columns"
-    if rows < (least := kit.policy().min_rows):
+    wanted = (n for n, c in study.columns.items() if c.kind != "ignore") if study else ()
+    if lacking := [name for name in wanted if not content.get(name)]:
+        fix = "Rename them in mapping.toml, or add them; their cells may be empty."
+        yield _failed("data", "missing columns", f"the study needs {quote_some(lacking)}", fix)
+    elif rows < (least := kit.policy().min_rows):
         fix = f"Add rows, or lower min-rows = {least} in policy.toml."
         yield _failed("data", "too few rows", detail, fix)
     else:

@@ -10,6 +10,7 @@ from deploy.config.kit import POLICY_HELP, Kit, SitePolicy, SiteSettings
 from deploy.config.toml_files import settings_text, store
 from deploy.containers import compose_file
 from fedtab import __version__
+from fedtab.data.study import Study
 from fedtab.errors import UsageError, failing_to, quote
 
 # site.toml comes last, because a folder that has it counts as unpacked.
@@ -17,11 +18,12 @@ _MODES = {
     "site.key": 0o600,
     "ca.crt": 0o644,
     "policy.toml": 0o644,
+    "study.toml": 0o644,
     "README.txt": 0o644,
     compose_file.NAME: 0o644,
     "site.toml": 0o644,
 }
-_LARGEST_FILE = 2**20
+_LARGEST_FILE = 2**24
 
 _INSTRUCTIONS = """\
 This kit lets site {name} train with the coordinator at {coordinator}.
@@ -30,6 +32,8 @@ Your table stays on your machine. The site opens no port, and connects only to t
 
 1. Install fedtab {version}, as the coordinator has.
 2. Read policy.toml. It says what may run here and what may leave, and only you can change it.
+   A study.toml says which columns and rows are used. To rename, recode or withhold columns of your
+   table, write a mapping.toml here: docs/study.md in fedtab has an example.
 3. In this folder, with your table in place of FILE:
 
        fedtab site check . --data FILE     tests the connection, the key and the table
@@ -51,7 +55,7 @@ _KEY_INSIDE = "Keep the kit secret: whoever has site.key can act as this site."
 _KEY_AT_SITE = "It holds no key: unpack it into the folder that `fedtab site keygen` made."
 
 
-def pack(settings: SiteSettings, ca: bytes, key: bytes | None) -> bytes:
+def pack(settings: SiteSettings, ca: bytes, key: bytes | None, study: Study) -> bytes:
     """`key` is None for a site that made its own."""
     instructions = _INSTRUCTIONS.format(
         name=quote(settings.name),
@@ -61,11 +65,15 @@ def pack(settings: SiteSettings, ca: bytes, key: bytes | None) -> bytes:
     )
     contents: dict[str, bytes | str] = {
         "site.toml": settings_text(settings),
-        "policy.toml": settings_text(SitePolicy(), POLICY_HELP),
+        "policy.toml": settings_text(
+            SitePolicy(study=study.digest if study.text else ""), POLICY_HELP
+        ),
         "ca.crt": ca,
         "README.txt": instructions,
         compose_file.NAME: compose_file.for_kit(),
     }
+    if study.text:
+        contents["study.toml"] = study.text
     if key:
         contents["site.key"] = key
     packed = io.BytesIO()

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field, fields
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -16,8 +16,21 @@ Value = bool | int | float | str
 adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
+class SettingsError(UsageError):
+    def __init__(self, by_key: dict[str, str]) -> None:
+        super().__init__("\n".join(by_key.values()))
+        self.by_key = by_key
+
+
+def suggestion(wrong: str, known: Iterable[str], otherwise: str = "", cutoff: float = 0.6) -> str:
+    names = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(wrong.casefold(), names, 1, cutoff)
+    return f"Did you mean {quote(names[close[0]])}?" if close else otherwise
+
+
 def setting(default: Any, allowed: str, **rules: Any) -> Any:
-    """A field. `rules` are those of `pydantic.Field`, and `read` converts what was written."""
+    """A field. `rules` are those of `pydantic.Field`, `read` converts what was written, and a
+    wrong text is compared with the `choices`."""
     return field(default=default, metadata={"allowed": allowed, **rules})
 
 
@@ -29,10 +42,10 @@ def written(settings: object) -> dict[str, Any]:
     return {key: getattr(settings, one.name) for key, one in keys(settings).items()}
 
 
-def parse(kind: type[T], values: Mapping[str, Any], subject: str) -> T:
+def parse(kind: type[T], values: Mapping[str, Any], subject: str, others: Iterable[str] = ()) -> T:
     """Check every key and value, and name all that are wrong in one `UsageError`.
 
-    A setting whose default is None takes "auto" for that.
+    A setting whose default is None takes "auto" for that. `others` are keys that the caller reads.
     """
     known, given, problems = keys(kind), {}, {}
     for key, value in values.items():
@@ -40,8 +53,8 @@ def parse(kind: type[T], values: Mapping[str, Any], subject: str) -> T:
             read: Callable[[Any], Any] = one.metadata.get("read", lambda value: value)
             given[one.name] = None if (value, one.default) == ("auto", None) else read(value)
         else:
-            close = difflib.get_close_matches(key, known, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
+            close = difflib.get_close_matches(key, names := [*known, *others], n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(names)}."
             problems[key] = f"{subject} has no key {quote(key)}. {hint}"
     try:
         text = json.dumps(given, default=lambda _: {})  # Such as TOML's dates, which fit no key.
@@ -53,7 +66,7 @@ def parse(kind: type[T], values: Mapping[str, Any], subject: str) -> T:
             key = str(found["loc"][0]).replace("_", "-")
             problems[key] = _problem(key, known[key], values.get(key), found["msg"])
     if problems:
-        raise UsageError("\n".join(problems.values()))
+        raise SettingsError(problems)
     return cast(T, settings)
 
 
@@ -63,4 +76,5 @@ def _problem(key: str, one: Any, value: object, message: str) -> str:
     allowed = one.metadata.get("allowed", message.removeprefix("Input should be "))
     or_auto = ', or "auto"' if one.default is None else ""
     given = quote(value) if isinstance(value, str) else str(value).lower()
-    return f"{key} must be {allowed}{or_auto}, but is {given}."
+    hint = suggestion(str(value), one.metadata.get("choices", ()))
+    return f"{key} must be {allowed}{or_auto}, but is {given}. {hint}".rstrip()

@@ -1,30 +1,23 @@
 """Raw rows to the model's inputs: the same code at a site and in prediction."""
 
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
 from fedtab.base.arrays import Doubles
 from fedtab.data.inputs import Inputs, standardised
 from fedtab.data.schema import Feature, Schema
-from fedtab.errors import FedtabError, counted, quote, quote_some
-from fedtab.tables import key
+from fedtab.errors import FedtabError, quote_some
 from fedtab.tables.table import Column, Indices, Table
 
 _BLOCK_CELLS = 2**19
 
 
-def read_rows(path: Path, schema: Schema) -> Table:
-    from fedtab.tables.reading import read
-
-    return read(path, [schema.label, *(feature.name for feature in schema.features)])
-
-
 def inputs(table: Table, schema: Schema, rows: Indices | None = None) -> Inputs:
     """Encode `rows` of the table, or all. Every value is finite."""
     rows = np.arange(len(table)) if rows is None else rows
-    sources = [_source(c, f) for f, c in zip(schema.features, _columns(table, schema), strict=True)]
+    sources = [
+        _source(c, f) for f, c in zip(schema.features, feature_columns(table, schema), strict=True)
+    ]
     flagged = sum(bool(feature.categories) or feature.indicator for feature in schema.features)
     numbers = np.empty((len(rows), schema.numeric_width), np.float32)
     ones = np.empty((len(rows), flagged), np.int32)
@@ -52,47 +45,7 @@ def date_part(days: Doubles, part: str) -> Doubles:
     return np.round(days % 1 * 86_400) / 3_600 if part == "hour" else days
 
 
-def check_columns(table: Table, schema: Schema) -> list[str]:
-    """Refuse rows that don't fit the schema, and warn of cells that the model can't use."""
-    names = {key(feature.name) for feature in schema.features}
-    warnings = []
-    for feature, column in zip(schema.features, _columns(table, schema), strict=True):
-        name = f"column {quote(feature.name)}"
-        if f"{key(feature.name)}.1" not in names:
-            table.only(feature.name)
-        if feature.kind == "category":
-            if unseen := int((column.categories().lookup(feature.categories) == -2).sum()):
-                rows = counted(unseen, "row")
-                warnings.append(f'{name}: rare or new values count as "other" ({rows}).')
-            continue
-        cells = column.certain().cells(table.lines)
-        if cells.kind == "number" and feature.kind == "date":
-            raise FedtabError(
-                f"{name} holds numbers, but held dates in training. If they are a spreadsheet's "
-                "serial numbers, format them as dates, like 2024-01-31."
-            )
-        odd = cells.filled - (cells.dates if feature.kind == "date" else cells.numbers)
-        where = f"first on line {cells.first_odd_line or table.lines[0]}" if odd else ""
-        if cells.kind not in (feature.kind, "empty"):
-            raise FedtabError(
-                f"{name} held {feature.kind}s in training, but {odd:,} of its {cells.filled:,} "
-                f"cells don't parse as such, {where}. Correct them, or empty them."
-            )
-        if odd:
-            warnings.append(
-                f"{name}: cells that aren't {feature.kind}s count as missing "
-                f"({counted(odd, 'row')}, {where})."
-            )
-        if cells.infinite:
-            warnings.append(
-                f"{name}: infinite values count as missing ({counted(cells.infinite, 'row')})."
-            )
-        if cells.kind == "empty" and len(table) > 1:
-            warnings.append(f"{name} is empty, so every row gets the training mean.")
-    return warnings
-
-
-def _columns(table: Table, schema: Schema) -> list[Column]:
+def feature_columns(table: Table, schema: Schema) -> list[Column]:
     found = {feature.name: table.get(feature.name) for feature in schema.features}
     if missing := [name for name, column in found.items() if column is None]:
         raise FedtabError(

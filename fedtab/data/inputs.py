@@ -56,9 +56,31 @@ class Rows:
     """Shape [n]: the class index, or the standardised target."""
     left_out: int = 0
     """Further rows, which have no label or one that the schema doesn't know."""
+    people: Array | None = None
+    """Shape [n]: a number for each row's person. None if each row is another one."""
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def owners(self) -> Array:
+        return np.arange(len(self)) if self.people is None else self.people
+
+    def take(self, rows: Array) -> "Rows":
+        return Rows(
+            self.x[rows], self.y[rows], 0, None if self.people is None else self.people[rows]
+        )
+
+    def heads_by_class(self, classes: int) -> Array:
+        """How many people have a row of each class."""
+        y = self.y.astype(np.int64)
+        if self.people is not None:
+            y = np.unique(self.people * classes + y) % classes
+        return np.bincount(y, minlength=classes)
+
+
+def heads(people: Array) -> int:
+    return len(np.unique(people))
 
 
 def standardised(values: Doubles, mean: float, std: float) -> Doubles:

@@ -1,13 +1,14 @@
 """What a site says about its table before training, and how the coordinator merges the numbers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
 from fedtab.base.arrays import Blob, Doubles
-from fedtab.tables import Cells, Kind
+from fedtab.tables import Cells, Kind, key
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,22 @@ class ColumnProfile:
     reveals_label: bool = False
     is_copy: bool = False
     """Whether it repeats an earlier column, in name and cells."""
+    is_identifier: bool = False
+    """If so, only its name and `cells` are told."""
+    declared: Literal["number", "date"] | None = None
+    far_off: dict[str, int] = field(default_factory=dict)
+    """Like `counts`, for numbers that stand apart from the rest, as -999 does."""
+    is_padded: bool = False
+    """Whether some of its numbers have leading zeros."""
+    unit: str = ""
+    date_order: str = ""
+    marker: str = ""
+    """The one of the reader's own markers, such as NA, that was most often taken as missing."""
+    warning: str = ""
 
     @property
     def kind(self) -> Kind:
-        return self.cells.kind
+        return self.declared if self.declared and self.cells.filled else self.cells.kind
 
     @property
     def numbers(self) -> Numbers | None:
@@ -85,6 +98,13 @@ class Profile:
     remarks: tuple[str, ...] = ()
     """On the file's form, such as a title above the header."""
     min_count: int = 5
+    person: str | None = None
+    """The column that tells people apart, unless there is none or the site withholds it."""
+    train_people: int = 0
+    """0 if each row is another person. Otherwise `min_count` counts people."""
+    people_across_splits: int = 0
+    style: str = ""
+    """See `Table.style`."""
 
     @property
     def rows(self) -> int:
@@ -98,26 +118,53 @@ class Profile:
         return self.train_rows - sum(self.label.counts.values())
 
 
+@dataclass(frozen=True)
+class Habits:
+    """How the sites wrote their cells, as far as they agree. New rows are read in the same way."""
+
+    styles: tuple[str, ...] = ()
+    date_orders: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    """Both by the `key` of a column's name."""
+
+    @staticmethod
+    def of(profiles: Collection[Profile]) -> "Habits":
+        def agreed(attribute: str) -> dict[str, str]:
+            seen: dict[str, dict[str, str]] = {}
+            for column in (c for profile in profiles for c in (profile.label, *profile.columns)):
+                if value := getattr(column, attribute):
+                    seen.setdefault(key(column.name), {}).setdefault(key(value), value)
+            return {
+                name: next(iter(some.values())) for name, some in seen.items() if len(some) == 1
+            }
+
+        styles = {profile.style for profile in profiles if profile.style}
+        return Habits(tuple(sorted(styles)), agreed("date_order"), agreed("unit"))
+
+
 MOST_EDGES = 64
 _MOST_POINTS = 256
 
 
-def describe_numbers(ordered: Doubles, least: int) -> Numbers | None:
-    """Summarise sorted, finite numbers, unless there are fewer than `least`."""
-    count = len(ordered)
-    if count < least:
+def describe_numbers(
+    ordered: Doubles, least: int, by_person: Doubles | None = None
+) -> Numbers | None:
+    """Summarise sorted, finite numbers, unless they are of fewer than `least` people.
+
+    Where people have several rows, `by_person` has one of each person's numbers, sorted.
+    """
+    count, each = len(ordered), ordered if by_person is None else by_person
+    if len(each) < least:
         return None
     # Two passes, so that a large offset costs no precision and a constant has no spread at all.
     mean = float(ordered[0] if ordered[0] == ordered[-1] else ordered.mean())
     deviations = ordered - mean
     remainder = float(deviations.mean())
     total = max(0.0, float(np.square(deviations).sum()) - count * remainder**2)
-    zeros = count - int(np.count_nonzero(ordered))
-    points, rows_per_point = _sketch(ordered, least)
+    zeros = count - int(np.count_nonzero(ordered)) if (each == 0).sum() >= least else 0
+    points, per_point = _sketch(each, least)
     sketch = points.astype("<f8").tobytes()
-    return Numbers(
-        count, mean, total, remainder, zeros if zeros >= least else 0, sketch, rows_per_point
-    )
+    return Numbers(count, mean, total, remainder, zeros, sketch, per_point * (count / len(each)))
 
 
 def _sketch(ordered: Doubles, least: int) -> tuple[Doubles, float]:

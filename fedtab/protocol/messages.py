@@ -3,14 +3,16 @@
 A request carries all that a site needs, so a site that has just restarted can answer any of them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import ClassVar, Generic, TypeVar
 
-from fedtab.data.profile import Profile
+from fedtab.data.profile import Habits, Profile
 from fedtab.data.schema import Schema
+from fedtab.data.study import Study
 from fedtab.protocol.plan import Plan
 from fedtab.protocol.rounds import Assessment, Chosen, Instruction, Update
+from fedtab.tables import key
 
 T = TypeVar("T")
 
@@ -37,13 +39,24 @@ class Hello(Request[Greeting]):
 
 @dataclass(frozen=True)
 class TableConfig:
-    """The keys of the run config by which a table becomes features, a target and a split."""
+    """The run config's keys and the study, by which a table becomes features, target and split."""
 
     label: str
     task: str | None
     ignore_columns: tuple[str, ...]
     categorical_columns: tuple[str, ...]
     seed: int
+    group_column: str | None = ""
+    """None to recognise one. The default is for runs that were stored without this field."""
+    study: Study = field(default_factory=Study)
+
+    def kind_of(self, column: str) -> str:
+        """As the run config or else the study declares it; "" if it is to be guessed."""
+        if key(column) in map(key, self.ignore_columns):
+            return "ignore"
+        if key(column) in map(key, self.categorical_columns):
+            return "category"
+        return self.study.column(column).kind
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,9 @@ class Finish(Request[Assessment]):
     job: Job
     chosen: Chosen
     compare_local: bool
+    study_text: str = ""
+    habits: Habits | None = None
+    """These two go with the site's copy of the model."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from fedtab.base.arrays import Array
+from fedtab.data.inputs import heads
 from fedtab.scoring import ranking
 from fedtab.scoring.ranking import Tally
 
@@ -39,16 +40,18 @@ class Scores:
         return self.loss / self.rows
 
 
-def hides_each(values: Array, min_count: int) -> bool:
-    """Whether sums over these values keep each one hidden.
+def hides_each(values: Array, min_count: int, people: Array | None = None) -> bool:
+    """Whether sums over these values keep each person's hidden.
 
-    Enough rows is not enough: the sum of forty zeros and one other value is that value.
+    Enough people is not enough: the sum of forty zeros and one other value is that value.
     """
-    if len(values) < min_count:
+    everyone = len(values) if people is None else heads(people)
+    if everyone < min_count:
         return False
     commonest = np.sort(values)[len(values) // 2]  # If most rows share a value, it is this one.
-    others = int(np.count_nonzero(values != commonest))
-    return not 0 < others < min(min_count, len(values) / 2)
+    differs = values != commonest
+    others = int(differs.sum()) if people is None else heads(people[differs])
+    return not 0 < others < min(min_count, everyone / 2)
 
 
 def merge(many: Iterable[Scores | None]) -> Scores | None:

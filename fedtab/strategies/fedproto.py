@@ -40,10 +40,13 @@ class FedProto(Strategy):
         assert instruction.prototypes is not None
         x, y = trained.rows.x, trained.rows.y
         counts = np.bincount(y.astype(np.int64), minlength=len(instruction.prototypes.counts))
-        counts[counts < trained.min_count] = 0
+        counts[trained.rows.heads_by_class(len(counts)) < trained.min_count] = 0
         means = np.zeros((len(counts), trained.embed(x[:0]).shape[1]), np.float32)
         for label in np.flatnonzero(counts):
             members = trained.rng.permutation(np.flatnonzero(y == label))
+            # The first row of each person comes first, so that even a sample has enough people.
+            firsts = np.sort(np.unique(trained.rows.owners[members], return_index=True)[1])
+            members = np.concatenate([members[firsts], np.delete(members, firsts)])
             sample = members[: max(trained.most_rows, trained.min_count)]
             means[label] = trained.embed(x[sample]).mean(axis=0)
         return replace(update, prototypes=Prototypes(means, counts))

@@ -14,6 +14,8 @@ MOST_ROWS = 20_000_000
 MOST_COLUMNS = 10_000
 MOST_CELL_LENGTH = 100_000
 MOST_CLASSES = 1_000
+FEW_VALUES = 20
+"""Whole numbers with up to this many values may be codes. As a label, they are classes."""
 
 UNNAMED = "Unnamed: "
 """With its place after it, the name of a column that has none."""

@@ -5,7 +5,7 @@ is dropped. If such a column turns out to hold more than that, it alone is read 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 
 from fedtab.errors import FedtabError
 from fedtab.tables import MOST_CELL_LENGTH, key
-from fedtab.tables.columns import Plain, Written, interpret
+from fedtab.tables.columns import Plain, Source, interpret, needs_texts
 from fedtab.tables.header import Header, Row
 from fedtab.tables.limits import check_shape
+from fedtab.tables.marks import plain_marks
 from fedtab.tables.numerals import EITHER_WAY, MISSING, among, as_floats
+from fedtab.tables.rules import Rules
 from fedtab.tables.table import EXACT, Indices, Mask, Table, matches, release_memory
 
 _BATCH_CELLS = 200_000
@@ -33,6 +35,14 @@ class Batch:
             return self
         return Batch([column.filter(~rows) for column in self.columns], self.lines[~rows])
 
+    @staticmethod
+    def merged(parts: Sequence["Batch"]) -> "Batch":
+        if len(parts) == 1:
+            return parts[0]
+        lines = np.concatenate([part.lines for part in parts])
+        order, columns = np.argsort(lines), zip(*(part.columns for part in parts), strict=True)
+        return Batch([pa.concat_arrays(some).take(order) for some in columns], lines[order])
+
 
 def grouped(rows: Iterable[tuple[int, Row]], width: int) -> Iterator[tuple[Indices, Sequence[Row]]]:
     """A batch's worth of rows at a time, with their lines."""
@@ -42,19 +52,19 @@ def grouped(rows: Iterable[tuple[int, Row]], width: int) -> Iterator[tuple[Indic
         yield np.array(lines), cells
 
 
-def batched(rows: Iterable[tuple[int, Row]], width: int) -> Iterator[Batch]:
-    """Turn rows of one width, each with its line, into batches."""
-    for lines, cells in grouped(rows, width):
-        columns = [pa.array(column, pa.string()) for column in zip(*cells, strict=True)]
-        yield Batch(columns, lines)
-
-
 def gather(
-    header: Header, batches: Callable[[], Iterable[Batch]], most_rows: int, delimiter: str = ","
+    header: Header,
+    batches: Callable[[], Iterable[Batch]],
+    most_rows: int,
+    rules: Rules,
+    separator: str,
 ) -> Table:
     """Build a table. Empty rows are no rows, and rows that repeat the header are counted."""
     check_shape(most_rows, len(header.names))
-    gatherers = [_Gatherer(most_rows) for _ in header.names]
+    gatherers = [
+        _Gatherer(most_rows, plain_marks(local.decimal, rules, separator), needs_texts(local, form))
+        for local, form in (rules.of(name) for name, _ in header.unique_names())
+    ]
     lines, repeats = [np.zeros(0, np.int32)], 0
     for batch in batches():
         _check_lengths(batch)
@@ -68,11 +78,19 @@ def gather(
             data, _ = _data_rows(batch, header)
             for place in late:
                 gatherers[place].texts.append(data.columns[place].dictionary_encode())
-    all_lines = np.concatenate(lines)
-    columns = interpret(header, [g.result() for g in gatherers], all_lines, delimiter)
+    sources = [gatherer.result() for gatherer in gatherers]
+    table = interpret(header, sources, np.concatenate(lines), rules, separator)
     left_out = {"repeats the header": repeats, "holds units": int(header.has_units)}
-    remarks = ("The lines above the header are skipped.",) if header.index else ()
-    return Table(columns, all_lines, {why: n for why, n in left_out.items() if n}, (), remarks)
+    two_rows = (
+        "The header has two rows. Each column takes its name from the lower one, if it has one "
+        "there. If that is wrong, declare the header's line in a mapping, as `header-row = 1`."
+    )
+    return replace(
+        table,
+        left_out={why: rows for why, rows in left_out.items() if rows},
+        warnings=(two_rows,) if header.has_two_rows else (),
+        remarks=("The lines above the header are skipped.",) if header.index else (),
+    )
 
 
 def too_long(line: int) -> FedtabError:
@@ -111,7 +129,8 @@ def _rows_equal_to(batch: Batch, row: Row) -> Mask:
 class _Gatherer:
     """One column: numbers for as long as they are plain, otherwise texts."""
 
-    def __init__(self, most_rows: int) -> None:
+    def __init__(self, most_rows: int, marks: str, keeps_texts: bool) -> None:
+        self._marks, self._keeps_texts = marks, keeps_texts
         self.texts: list[pa.DictionaryArray] = []
         self.gave_up = False
         self._numbers = np.empty(most_rows)
@@ -122,18 +141,18 @@ class _Gatherer:
     def add(self, cells: pa.Array) -> None:
         if self.gave_up or not len(cells):
             return
-        if self.texts or not self._add_numbers(cells):
+        if self.texts or self._keeps_texts or not self._add_numbers(cells):
             self._numbers = np.empty(0)
             self.gave_up = self._rows > 0
             if not self.gave_up:
                 self.texts.append(cells.dictionary_encode())
 
-    def result(self) -> Plain | Written:
+    def result(self) -> Source:
         if not self.texts:
             return Plain(self._numbers[: self._rows], self._mark)
         cells, self.texts = pa.chunked_array(self.texts).combine_chunks(), []
         release_memory()
-        return Written(cells)
+        return cells
 
     def _add_numbers(self, cells: pa.Array) -> bool:
         if self._has_gaps:
@@ -150,14 +169,23 @@ class _Gatherer:
             return self._add_numbers(cells)
         if marks and marks != self._mark:
             proof = np.asarray(pc.match_substring(cells, marks).fill_null(False))
-            if self._mark or not (proof & ~matches(cells, EITHER_WAY)).any():
+            is_open = not self._mark and marks in [*self._marks]
+            if not (is_open and (proof & ~matches(cells, EITHER_WAY)).any()):
                 return False
             self._mark = marks
         # Codes such as 007, and very long ones, would not survive as numbers.
-        if not self._rows and matches(cells, r"^0\d").any():
+        if _has_leading_zeros(cells, characters):
             return False
         if (np.isfinite(numbers) & (np.abs(numbers) >= EXACT)).any():
             return False
         self._numbers[self._rows : self._rows + len(numbers)] = numbers
         self._rows += len(numbers)
         return True
+
+
+def _has_leading_zeros(cells: pa.Array, characters: bytes) -> bool:
+    """By the bytes, since a regular expression would take as long as reading the numbers."""
+    ends = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
+    text, starts = np.frombuffer(characters, np.uint8), ends[:-1][np.diff(ends) > 1]
+    second = text[starts[text[starts] == ord("0")] + 1]
+    return bool(((second >= ord("0")) & (second <= ord("9"))).any())

@@ -11,53 +11,91 @@ from typing import Any
 
 import openpyxl
 import pyarrow as pa
+from openpyxl.utils.escape import unescape
 
-from fedtab.errors import FedtabError
+from fedtab.base.settings import suggestion
+from fedtab.errors import FedtabError, MappingError, quote
+from fedtab.tables import key
 from fedtab.tables.batches import Batch, gather, grouped
 from fedtab.tables.frames import cell_text
 from fedtab.tables.header import SAMPLE_ROWS, Header, Row, find_header
 from fedtab.tables.limits import check_bytes, check_rows, check_shape
+from fedtab.tables.mapping import Mapping
+from fedtab.tables.marks import WORKBOOK
+from fedtab.tables.rules import Rules
+from fedtab.tables.sheets import Markup, add_local_dates, read_markup
 from fedtab.tables.table import Indices, Table
 
 MOST_UNPACKED_BYTES = 2**30
 
 
-def read_excel(path: Path, expected: Sequence[str]) -> Table:
+def read_excel(path: Path, rules: Rules, expected: Sequence[str], label: str) -> Table:
     with path.open("rb") as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about styles, and some quote cells.
-        if sum(part.file_size for part in zipfile.ZipFile(stream).infolist()) > MOST_UNPACKED_BYTES:
+        archive = zipfile.ZipFile(stream)
+        if sum(part.file_size for part in archive.infolist()) > MOST_UNPACKED_BYTES:
             raise FedtabError("the workbook unpacks to more than 1 GB, the limit. Save it as CSV.")
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        sheet, header = _choose(sheets, expected)
-        parts = list(_packed(_data_rows(sheet, header), len(header.names)))
+        add_local_dates(book)
+        sheets = _candidates(book, rules.mapping)
+        sheet, header = _choose(sheets, rules.mapping, expected, label)
+        markup = read_markup(archive, sheet)
+        skipped = (rules.mapping.header_row or 1) - 1 + header.first_row
+        parts = list(_packed(_data_rows(sheet, header, skipped, markup), len(header.names)))
     batches = partial(_padded, parts, len(header.names))
-    table = gather(header, batches, sum(len(lines) for lines, _ in parts))
-    if len(sheets) == 1:
-        return table
-    remark = f"Only sheet {sheets.index(sheet) + 1} of {len(sheets)} is read."
-    return replace(table, remarks=(remark, *table.remarks))
+    table = gather(header, batches, sum(len(lines) for lines, _ in parts), rules, WORKBOOK)
+    doubts = {
+        key(rules.mapping.column(name).rename or name): (
+            f"has a formula that was never calculated (first in row {markup.uncalculated[place]}). "
+            "Open the workbook in a spreadsheet, recalculate it and save it."
+        )
+        for place, (name, _) in enumerate(header.unique_names())
+        if place in markup.uncalculated
+    }
+    totals = sum(row > skipped for row in markup.totals)
+    remarks = [f"Only sheet {sheets.index(sheet) + 1} of {len(sheets)} is read."]
+    return replace(
+        table,
+        columns=tuple(replace(c, doubt=doubts.get(key(c.name), c.doubt)) for c in table.columns),
+        left_out=table.left_out | ({"holds totals": totals} if totals else {}),
+        remarks=(*(remarks if len(sheets) > 1 else ()), *table.remarks),
+    )
 
 
-def _choose(sheets: Sequence[Any], expected: Sequence[str]) -> tuple[Any, Header]:
-    """Take the sheet with the most expected names, or else with the most cells."""
-    found, errors = [], []
+def _candidates(book: Any, mapping: Mapping) -> list[Any]:
+    if not mapping.sheet:
+        return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    if named := [sheet for sheet in book.worksheets if key(sheet.title) == key(mapping.sheet)]:
+        return named
+    raise MappingError(
+        f"the mapping names a sheet {quote(mapping.sheet)}, which the workbook lacks. "
+        + suggestion(mapping.sheet, book.sheetnames, "Use the name on its tab.")
+    )
+
+
+def _choose(
+    sheets: Sequence[Any], mapping: Mapping, expected: Sequence[str], label: str
+) -> tuple[Any, Header]:
+    """Take the sheet with the label and the most expected names, or else with the most cells."""
+    found, errors, skipped = [], [], (mapping.header_row or 1) - 1
     for sheet in sheets:
-        sample = list(islice(_rows(sheet), SAMPLE_ROWS))
+        sample = list(islice(_rows(sheet), skipped, skipped + SAMPLE_ROWS))
         try:
-            header = find_header(sample, expected)
+            header = find_header(sample, expected, stated=bool(mapping.header_row))
         except FedtabError as error:
             errors.append(error)
         else:
-            found.append((header, len(sample) * len(header.names), sheet))
+            # The label is the coordinator's word, so it counts only in a row that is no data.
+            names = (key(mapping.column(name).rename or name) for name in header.names)
+            fit = (header.is_certain and key(label) in names, header.known)
+            found.append((fit, len(sample) * len(header.names), header, sheet))
     if not found:
         raise errors[0] if errors else FedtabError("the workbook has no visible sheet. Unhide it.")
-    header, _, sheet = max(found, key=lambda one: (one[0].known, one[1]))
-    alike = [other for other, _, _ in found if other.known == header.known]
-    if sum(2 * len(other.names) > len(header.names) for other in alike) > 1:
+    fit, _, header, sheet = max(found, key=lambda one: one[:2])
+    if sum(f == fit and 2 * len(h.names) > len(header.names) for f, _, h, _ in found) > 1:
         raise FedtabError(
-            "several sheets of the workbook could be the table. "
-            "Hide the others, or save the right one as CSV."
+            "several sheets of the workbook could be the table. Hide the others, "
+            'or name the right one in a mapping, as `sheet = "NAME"`.'
         )
     return sheet, header
 
@@ -65,20 +103,31 @@ def _choose(sheets: Sequence[Any], expected: Sequence[str]) -> tuple[Any, Header
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs state too few rows, and the rest would be lost.
     for row in sheet.iter_rows(values_only=True):
-        yield ["" if cell is None else cell_text(cell) for cell in row]
+        yield [unescape(c) if type(c) is str and "_x" in c else cell_text(c) for c in row]
 
 
-def _data_rows(sheet: Any, header: Header) -> Iterator[tuple[int, Row]]:
+def _data_rows(
+    sheet: Any, header: Header, skipped: int, markup: Markup
+) -> Iterator[tuple[int, Row]]:
     named = len(header.names)
-    for line, row in islice(enumerate(_rows(sheet), 1), header.index + 1 + header.has_units, None):
+    merged: dict[int, tuple[int, str]] = {}  # By column: a range's last row, and its value.
+    for line, cells in islice(enumerate(_rows(sheet), 1), skipped, None):
         check_rows(line - SAMPLE_ROWS)
-        if any(map(str.strip, row[named:])):
+        if any(map(str.strip, cells[named:])):
             raise FedtabError(
                 f"row {line} has a cell to the right of the header's last name. "
                 "Name that column, or clear it."
             )
-        if any(row):
-            yield line, row[:named]
+        row = list(cells[:named])
+        for first, last, bottom in markup.merged.get(line, ()):
+            if first < len(row) and last - first + 1 < max(2, named):  # A wider one is a note.
+                merged |= dict.fromkeys(range(first, min(last + 1, named)), (bottom, row[first]))
+        merged = {place: both for place, both in merged.items() if both[0] >= line}
+        if any(row) and line not in markup.totals:
+            for place, (_, text) in merged.items():
+                row += [""] * (place + 1 - len(row))
+                row[place] = text
+            yield line, row
 
 
 def _packed(rows: Iterator[tuple[int, Row]], width: int) -> Iterator[tuple[Indices, pa.ListArray]]:

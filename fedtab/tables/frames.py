@@ -1,64 +1,49 @@
-"""Tables whose columns have types: Parquet files and pandas frames."""
+"""Tables whose columns have types: pandas frames, and Arrow's columns."""
 
 import re
-from collections.abc import Iterable, Iterator
-from datetime import datetime, time
-from itertools import accumulate
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from datetime import datetime, time, timedelta
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import parquet
 
-from fedtab.tables import MOST_ROWS
-from fedtab.tables.columns import Plain, Written, interpret
+from fedtab.tables.columns import Plain, Source, interpret
 from fedtab.tables.header import Header
-from fedtab.tables.limits import check_bytes, check_shape
 from fedtab.tables.numerals import EITHER_WAY, among, as_floats, bounded
-from fedtab.tables.table import EXACT, Column, Indices, Table, matches
+from fedtab.tables.rules import Rules
+from fedtab.tables.table import EXACT, Column, Table, matches
 
-_BATCH_ROWS = 1024
 _EITHER_WAY = re.compile(EITHER_WAY)
 
 
-def read_parquet(path: Path) -> Table:
-    with parquet.ParquetFile(path) as file:
-        rows = file.metadata.num_rows
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        header = Header(tuple(names))
-        check_shape(rows, len(names))
-        for unpacked in accumulate(_unpacked_sizes(file)):
-            check_bytes(unpacked)
-        # One column at a time, to save memory. A repeated name brings all its columns.
-        places = [names[:place].count(name) for place, name in enumerate(names)]
-        columns = (file.read([n]).column(p) for n, p in zip(names, places, strict=True))
-        return _table(header, columns, np.arange(1, rows + 1))
+def from_frame(frame: pd.DataFrame, rules: Rules) -> Table:
+    """Every row is kept, an empty one too. An index with a name is a column."""
+    levels = [
+        (name, frame.index.get_level_values(place).to_series())
+        for place, name in enumerate(frame.index.names)
+        if name is not None and name not in frame.columns
+    ]
+    named = [*levels, *frame.items()]
+    columns = (to_arrow(series) for _, series in named)
+    return typed_table([str(name) for name, _ in named], columns, len(frame), rules)
 
 
-def _unpacked_sizes(file: parquet.ParquetFile) -> Iterator[int]:
-    """Of the texts, a few rows at a time. The file's own figures count a repeated text once."""
-    for field in file.schema_arrow:
-        if pa.types.is_primitive(field.type):
-            continue
-        # Each batch of codes would bring a copy of its dictionary.
-        rows = MOST_ROWS if pa.types.is_dictionary(field.type) else _BATCH_ROWS
-        for batch in file.iter_batches(rows, columns=[field.name], use_threads=False):
-            for start in range(0, len(batch), _BATCH_ROWS):
-                yield _decoded(batch.column(0).slice(start, _BATCH_ROWS)).nbytes
+def typed_table(
+    names: Sequence[str], columns: Iterable[pa.ChunkedArray], rows: int, rules: Rules
+) -> Table:
+    sources = [_source(cells) for cells in columns]
+    return interpret(Header(tuple(names)), sources, np.arange(1, rows + 1), rules)
 
 
-def from_frame(frame: pd.DataFrame) -> Table:
-    """Every row is kept, an empty one too."""
-    header = Header(tuple(map(str, frame.columns)))
-    columns = (_to_arrow(series) for _, series in frame.items())
-    return _table(header, columns, np.arange(1, len(frame) + 1))
+def to_frame(table: Table, to_save: bool = False) -> pd.DataFrame:
+    """A column is parsed only if all its cells are of one kind; otherwise it stays text.
 
-
-def to_frame(table: Table) -> pd.DataFrame:
-    """A column is parsed only if all its cells are of one kind; otherwise it stays text."""
-    return pd.DataFrame({column.name: _to_series(column, table) for column in table.columns})
+    `to_save` keeps as written what a study could still declare to mean something else.
+    """
+    return pd.DataFrame({c.name: _to_series(c, table, to_save) for c in table.columns})
 
 
 def cell_text(cell: object) -> str:
@@ -69,16 +54,17 @@ def cell_text(cell: object) -> str:
         return ""
     if isinstance(cell, datetime) and cell.tzinfo is None and cell.time() == time():
         return cell.date().isoformat()
-    text = str(cell)
+    text = str(cell.total_seconds() if isinstance(cell, timedelta) else cell)
     return f"{text}0" if _EITHER_WAY.match(text) else text
 
 
-def _table(header: Header, columns: Iterable[pa.ChunkedArray], lines: Indices) -> Table:
-    return Table(interpret(header, [_source(cells) for cells in columns], lines), lines)
-
-
-def _to_arrow(series: "pd.Series[float]") -> pa.ChunkedArray:
-    if series.dtype != object:
+def to_arrow(series: "pd.Series[Any]") -> pa.ChunkedArray:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        kind = series.dtype.categories.dtype
+        series = series.astype(kind if isinstance(kind, pd.PeriodDtype) else object)
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
+    if series.dtype != object and not isinstance(series.dtype, pd.IntervalDtype):
         try:
             cells = pa.array(series)
             return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
@@ -87,12 +73,12 @@ def _to_arrow(series: "pd.Series[float]") -> pa.ChunkedArray:
     return pa.chunked_array([[cell_text(cell) for cell in series]], pa.large_string())
 
 
-def _decoded(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def decoded(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
 
 
-def _source(cells: pa.ChunkedArray) -> Plain | Written:
-    cells = _decoded(cells)
+def _source(cells: pa.ChunkedArray) -> Source:
+    cells = decoded(cells)
     if pa.types.is_float32(cells.type) or pa.types.is_decimal(cells.type):
         # By way of text, so that 0.1 is the number that a CSV file of this table would give.
         return Plain(as_floats(cells.cast(pa.string())))
@@ -108,15 +94,20 @@ def _source(cells: pa.ChunkedArray) -> Plain | Written:
         texts = cells.cast(pa.large_string())
     except pa.ArrowException:  # Lists and the like, which no model here can use.
         texts = pa.chunked_array([list(map(cell_text, cells.to_pylist()))], pa.large_string())
-    return Written(texts.fill_null("").combine_chunks().dictionary_encode())
+    return texts.fill_null("").combine_chunks().dictionary_encode()
 
 
-def _to_series(column: Column, table: Table) -> "pd.Series[float]":
+def _to_series(column: Column, table: Table, to_save: bool) -> "pd.Series[float]":
     cells = column.certain().cells(table.lines)
     numbers = column.numbers()
     if column.distinct:
         texts = column.distinct.texts
-        is_code = matches(texts, r"^0\d+$|^\d{16,}$").any()
+        # A number would lose the zeros of 042, the bound of <5 and the unit of 74 bhp.
+        is_measure = column.distinct.verbatim & ~matches(texts, r"^[\d.]+$|^\d+:")
+        is_code = matches(texts, r"^0\d+$|^\d{16,}$").any() or is_measure.any()
+        if to_save and (column.warning or column.unit or is_code or cells.kind == "text"):
+            assert column.distinct.written is not None
+            return pd.Series(column.distinct.written.take(column.codes), dtype="str")
         if cells.dates and not (cells.odd or cells.infinite):
             return pd.Series(np.round(column.days() * 86_400_000).astype("M8[ms]").astype("M8[us]"))
         if cells.numbers and pc.all(among(texts.take(column.codes), ("true", "false"))).as_py():

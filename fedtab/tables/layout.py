@@ -29,6 +29,45 @@ def site_files(data: Path) -> dict[str, Path]:
     return files
 
 
+def mapping_beside(table: Path) -> Path | None:
+    """The mapping of a table in a data folder: `client_data/<site>.toml`."""
+    if table.absolute().parent.name != "client_data" or not table.parent.is_dir():
+        return None
+    site = next((name for name, path in _tables(table.parent) if path.name == table.name), "")
+    names = (f"{site}.toml".casefold(), f"{table.name}.toml".casefold())
+    found = sorted(path for path in table.parent.iterdir() if path.name.casefold() in names)
+    if len(found) > 1:
+        raise _twins(*found[:2])
+    return found[0] if found else None
+
+
+def strays(data: Path) -> list[str]:
+    """Warnings of what lies among the sites' tables, and is neither one nor its mapping."""
+    tables = site_files(data).values()
+    used = {*tables, *map(mapping_beside, tables)}
+    return [
+        f"{quote(path.name)} in client_data is not used: it is neither a site's table "
+        f"({', '.join(SUFFIXES)}) nor a mapping that is named after one."
+        for path in sorted((data / "client_data").iterdir())
+        if path not in used and not path.name.lower().startswith((".", "~$", "readme"))
+    ]
+
+
+def parts(table: Path) -> list[Path]:
+    """A table's files. Spark and its kin write one table as a folder of Parquet files."""
+    if not table.is_dir():
+        return [table]
+    return sorted(
+        path
+        for path in table.rglob("*.parquet")
+        if path.is_file() and not any(n[0] in "._" for n in path.relative_to(table).parts)
+    )
+
+
+def size(table: Path) -> int:
+    return sum(path.stat().st_size for path in parts(table))
+
+
 def validation_file(server_data: Path) -> Path | None:
     """Find the coordinator's own table: `val.csv`, or `val` in another format."""
     tables = _tables(server_data) if server_data.is_dir() else []
@@ -46,7 +85,7 @@ def _tables(folder: Path) -> list[tuple[str, Path]]:
         (path.name[: -len(suffix)], path)
         for path in paths
         for suffix in SUFFIXES
-        if path.name.lower().endswith(suffix) and not path.is_dir()
+        if path.name.lower().endswith(suffix) and (suffix == ".parquet" or not path.is_dir())
     )
 
 

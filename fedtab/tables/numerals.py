@@ -1,6 +1,7 @@
 """Numbers as people write them, and the ways to say that there is none."""
 
 from dataclasses import dataclass
+from string import ascii_lowercase
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,13 @@ from fedtab.tables.table import Mask, matches
 
 MISSING = (
     *("", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"),
-    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
+    *("#field!", "#blocked!", "#connect!", "#busy!", "#unknown!", "#getting_data", "#python!"),
 )
 """Missing in any column, in any letter case."""
-NO_VALUE = ("none", "nil", "missing", "unknown", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}")
+BLANKS = (".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", *(f".{c}" for c in f"{ascii_lowercase}_"))
+"""With the `.a` to `.z` of Stata and SAS."""
+NO_VALUE = ("none", "nil", "missing", "unknown", *BLANKS)
 """Missing among numbers or dates. Among words, these are words."""
 LARGEST = 1e150
 """A larger number counts as infinite, because its square would overflow."""
@@ -44,6 +48,9 @@ class Numerals:
 
     with_point: Doubles
     with_comma: Doubles
+    groups_by_comma: bool = False
+    """Whether a text such as 1,234.5 shows that."""
+    has_many_currencies: bool = False
 
     @property
     def parsed(self) -> Mask:
@@ -72,15 +79,19 @@ def read_numerals(texts: pa.Array) -> Numerals:
     named = np.array([*_WORDS.values(), np.nan])[place.fill_null(-1).to_numpy()]
     readings = [named, named.copy()]
     candidates = matches(texts, r"^[^A-Za-z:/]+([eE][+-]?\d+)?$")
-    if candidates.any():
-        bare, scale = _undressed(texts.filter(candidates))
-        for reading, (mark, pattern) in zip(readings, _WITH_DECIMAL.items(), strict=True):
-            digits = pc.if_else(matches(bare, pattern), bare, None)
-            for grouping in {*".,' "} - {mark}:
-                digits = pc.replace_substring(digits, grouping, "")
-            digits = pc.replace_substring(digits, mark, ".")
-            reading[candidates] = bounded(as_floats(digits) / scale)
-    return Numerals(*readings)
+    if not candidates.any():
+        return Numerals(readings[0], readings[1])
+    bare, scale = _undressed(texts.filter(candidates))
+    for reading, (mark, pattern) in zip(readings, _WITH_DECIMAL.items(), strict=True):
+        digits = pc.if_else(matches(bare, pattern), bare, None)
+        for grouping in {*".,' "} - {mark}:
+            digits = pc.replace_substring(digits, grouping, "")
+        digits = pc.replace_substring(digits, mark, ".")
+        reading[candidates] = bounded(as_floats(digits) / scale)
+    has_currencies = bool(matches(bare, r"\p{Sc}").any() and matches(bare, r"\d").any())
+    return Numerals(
+        readings[0], readings[1], matches(bare, r",\d{3}[.,]").any().item(), has_currencies
+    )
 
 
 def as_floats(texts: pa.Array) -> Doubles:

@@ -10,22 +10,35 @@ import numpy as np
 from fedtab.errors import FedtabError, failing_to
 from fedtab.tables import UNNAMED
 from fedtab.tables.delimited import read_delimited
+from fedtab.tables.layout import parts, size
 from fedtab.tables.limits import WAY_OUT, check_bytes
+from fedtab.tables.rules import Rules
 from fedtab.tables.table import Table, release_memory
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|average|mean):?")
 
 
-def read(path: Path, expected: Sequence[str] = ("Label",)) -> Table:
-    """The format is told by the content. `expected` names help to find the header and the sheet."""
+def read(
+    path: Path, rules: Rules | None = None, expected: Sequence[str] = ("Label",), label: str = ""
+) -> Table:
+    """The format is told by the content.
+
+    `expected` names help to find the header and the sheet. The `label` helps only with the sheet.
+    """
     with failing_to("open the file"):
-        if path.exists() and not path.is_file():
-            raise FedtabError("that is not a regular file. Give a table's path.")
-        check_bytes(path.stat().st_size)
-        with path.open("rb") as stream:
+        files = parts(path)
+        if path.exists() and not (files and files[0].is_file()):
+            raise FedtabError(
+                "that is neither a file nor a folder of Parquet. Give a table's path."
+            )
+        check_bytes(size(path))
+        with files[0].open("rb") as stream:
             start = stream.read(4)
     try:
-        return _without_totals(_without_margins(_read(path, start, expected)))
+        rules = rules or Rules()
+        names = [*expected, *rules.mapping.columns, *rules.mapping.withhold]
+        table = _read(path, start, rules, names, label)
+        return _without_totals(_without_margins(table))
     except FedtabError:
         raise
     except MemoryError:
@@ -39,18 +52,18 @@ def read(path: Path, expected: Sequence[str] = ("Label",)) -> Table:
         release_memory()
 
 
-def _read(path: Path, start: bytes, expected: Sequence[str]) -> Table:
-    if start == b"PAR1":
-        from fedtab.tables.frames import read_parquet
+def _read(path: Path, start: bytes, rules: Rules, expected: Sequence[str], label: str) -> Table:
+    if start == b"PAR1" or path.is_dir():
+        from fedtab.tables.parquet import read_parquet
 
-        return read_parquet(path)
+        return read_parquet(path, rules)
     if start == b"PK\x03\x04":
         from fedtab.tables.excel import read_excel
 
-        return read_excel(path, expected)
+        return read_excel(path, rules, expected, label)
     if start == b"\xd0\xcf\x11\xe0":
         raise FedtabError("the file is an old .xls, or has a password. Save it as .xlsx or CSV.")
-    return read_delimited(path, start.startswith(b"\x1f\x8b"), expected)
+    return read_delimited(path, start.startswith(b"\x1f\x8b"), rules, expected)
 
 
 def _without_margins(table: Table) -> Table:
@@ -68,7 +81,7 @@ def _without_totals(table: Table) -> Table:
     if len(table) < 3 or not any(
         _TOTAL.fullmatch(column.distinct.texts[column.codes[-1]].as_py() or "")
         and column.codes[-1] not in column.codes[:-1]
-        for column in table.columns
+        for column in (*table.columns, *table.withheld)
         if column.distinct
     ):
         return table
@@ -76,10 +89,5 @@ def _without_totals(table: Table) -> Table:
         numbers = column.numbers()
         above = numbers[:-1][np.isfinite(numbers[:-1])]
         if above.any() and np.isclose([above.sum(), above.mean()], numbers[-1], rtol=1e-3).any():
-            return replace(
-                table,
-                columns=tuple(column.head(len(table) - 1) for column in table.columns),
-                lines=table.lines[:-1],
-                left_out={**table.left_out, "holds totals": 1},
-            )
+            return table.without(np.arange(len(table)) == len(table) - 1, "holds totals")
     return table

@@ -1,6 +1,7 @@
 """A table in memory: columns that can be seen as numbers, as dates or as categories."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,6 +18,8 @@ Indices = NDArray[np.integer]
 Mask = NDArray[np.bool_]
 EXACT = 2**53
 """From here up, float64 can't tell neighbouring whole numbers apart."""
+PADDED = r"^0\d[\d.]*$"
+"""As a category, 042 is neither 42 nor 0042."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,14 @@ class Texts:
     """Since 1970. Like `numbers`, NaN for a text that isn't one."""
     words: Mask
     """True for a text that is no number, no date, and no way to say that there is none."""
+    verbatim: Mask
+    """True for a number that as a category is its text, such as `042` and `<5`."""
+    written: pa.Array | None = None
+    """Like `texts`, but with the markers such as NA."""
 
     @cached_property
     def categories(self) -> "Categories":
-        is_number = np.abs(self.numbers) < EXACT
+        is_number = (np.abs(self.numbers) < EXACT) & ~self.verbatim
         keys = _text_keys(self.texts)
         if is_number.any():
             keys = pc.if_else(is_number, number_keys(self.numbers), keys)
@@ -49,9 +56,21 @@ class Categories:
     """For each row, the index of its key, or -1 if it is missing."""
 
     def lookup(self, keys: tuple[str, ...]) -> Indices:
-        """For each row, the index in `keys`: -1 if it is missing, -2 if it is something else."""
-        found = pc.index_in(self.keys, value_set=pa.array(keys, self.keys.type)).fill_null(-2)
-        return np.append(found.to_numpy(), np.int32(-1))[self.codes]
+        """For each row, the index in `keys`: -1 if it is missing, -2 if it is something else.
+
+        A spreadsheet drops leading zeros, so 42 finds 042 and 042 finds 42, unless `keys` shows
+        that zeros tell codes apart.
+        """
+        places = {name: place for place, name in enumerate(keys)}
+        own = self.keys
+        if not zeros_matter(keys):
+            places |= {unpadded(name): place for name, place in places.items()}
+            bare = pc.replace_substring_regex(own, r"^0+(\d+)$", r"\1")
+            is_bare = [name for name in keys if name == unpadded(name)]
+            own = pc.if_else(pc.is_in(bare, value_set=pa.array(is_bare, own.type)), bare, own)
+        found = pc.index_in(own, value_set=pa.array([*places], own.type)).fill_null(-1).to_numpy()
+        indices = np.array([*places.values(), -2], np.int32)[found]
+        return np.append(indices, np.int32(-1))[self.codes]
 
 
 @dataclass(frozen=True)
@@ -66,6 +85,14 @@ class Column:
     """Why its numbers or dates can be read in two ways, if they can."""
     repeats: str = ""
     """The earlier column that has the same name in the file, if there is one."""
+    warning: str = ""
+    """What may have been misread. Like `doubt`, it follows the column's name."""
+    unit: str = ""
+    """As its cells write it."""
+    date_order: str = ""
+    """As its cells prove it."""
+    identifier: bool | None = None
+    """As the site's mapping declares it."""
 
     def numbers(self) -> Doubles:
         """NaN where a cell is missing or no number."""
@@ -103,8 +130,20 @@ class Column:
         mine, theirs = self.categories(), other.categories()
         return bool(mine.keys.equals(theirs.keys)) and np.array_equal(mine.codes, theirs.codes)
 
-    def head(self, rows: int) -> "Column":
-        return replace(self, plain=self.plain[:rows], codes=self.codes[:rows])
+    def take(self, rows: Mask | slice) -> "Column":
+        if self.distinct:
+            return replace(self, codes=self.codes[rows])
+        return replace(self, plain=self.plain[rows])
+
+    def clipped(self, low: float, high: float) -> "Column":
+        """Infinite values stay, to count as missing."""
+
+        def clip(values: Doubles) -> Doubles:
+            return np.where(np.isinf(values), values, values.clip(low, high))
+
+        if not (own := self.distinct):
+            return replace(self, plain=clip(self.plain))
+        return replace(self, distinct=replace(own, numbers=clip(own.numbers), days=clip(own.days)))
 
 
 @dataclass(frozen=True)
@@ -117,13 +156,29 @@ class Table:
     warnings: tuple[str, ...] = ()
     """What had to be guessed. Like the remarks on the file's form, these quote nothing."""
     remarks: tuple[str, ...] = ()
+    withheld: tuple[Column, ...] = ()
+    """By the site's mapping. They serve only to tell whose row is whose."""
+    style: str = ""
+    """Its separator and then its decimal mark, if its cells prove one."""
 
     def __len__(self) -> int:
         return len(self.lines)
 
-    def all_warnings(self) -> list[str]:
+    def all_warnings(self, columns: bool = True) -> list[str]:
         skipped = [f"rows left out: {rows:,} ({why})." for why, rows in self.left_out.items()]
-        return [*self.warnings, *skipped]
+        misread = [f"column {quote(c.name)} {c.warning}" for c in self.columns if c.warning]
+        return [*self.warnings, *(misread if columns else ()), *skipped]
+
+    def without(self, rows: Mask, why: str) -> "Table":
+        if not rows.any():
+            return self
+        return replace(
+            self,
+            columns=tuple(column.take(~rows) for column in self.columns),
+            withheld=tuple(column.take(~rows) for column in self.withheld),
+            lines=self.lines[~rows],
+            left_out=self.left_out | {why: self.left_out.get(why, 0) + int(rows.sum())},
+        )
 
     def get(self, name: str) -> Column | None:
         """Find a column, whatever the letter case and padding of its name."""
@@ -142,6 +197,16 @@ class Table:
     @cached_property
     def _by_key(self) -> dict[str, Column]:
         return {key(column.name): column for column in self.columns}
+
+
+def unpadded(name: str) -> str:
+    return re.sub(r"^0+(?=\d+$)", "", name)
+
+
+def zeros_matter(keys: Iterable[str]) -> bool:
+    """Whether two of these distinct keys differ only in leading zeros."""
+    bare = [unpadded(name) for name in keys]
+    return len(set(bare)) < len(bare)
 
 
 def number_keys(numbers: Doubles) -> pa.Array:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from fedtab.base.arrays import Array
+from fedtab.data.inputs import Rows
 from fedtab.scoring import ranking
 from fedtab.scoring.classes import RARE, class_metrics
 from fedtab.scoring.comparison import Comparison, compare_accuracy, compare_auprc
@@ -91,6 +92,8 @@ class Multiclass(Task):
             questions.append((true == decided, predicted.max(axis=1)))
         # When the model reads a single column, a row's score would give its cell away.
         pool = how.min_count if len(self.schema.groups) == 1 else 1
+        if pool > 1 and how.people is not None:
+            pool = int(np.sort(np.bincount(how.people))[1 - pool :].sum()) + 1
         histogram = ranking.histogram(questions, not how.sharp, pool) if questions else None
         confusion = ranking.tally(true * classes + decided)
         return replace(scores, classes=classes, confusion=confusion, histogram=histogram)
@@ -125,10 +128,14 @@ class Multiclass(Task):
         given = 1 if metric == "auprc" else np.argmax(self.schema.class_counts)
         return float(class_metrics(scores)["rows"][given] / scores.rows)
 
-    def compare(self, y: Array, together: Array, alone: Array, rng: Generator) -> Comparison:
+    def compare(
+        self, y: Array, together: Array, alone: Array, rng: Generator, people: Array | None = None
+    ) -> Comparison:
         if self.headline == "auprc":
-            return compare_auprc(y == 1, together[:, 1], alone[:, 1], rng)
-        return compare_accuracy(together.argmax(axis=1) == y, alone.argmax(axis=1) == y, rng)
+            return compare_auprc(y == 1, together[:, 1], alone[:, 1], rng, people)
+        return compare_accuracy(
+            together.argmax(axis=1) == y, alone.argmax(axis=1) == y, rng, people
+        )
 
 
 class Binary(Multiclass):
@@ -139,5 +146,5 @@ class Binary(Multiclass):
         negatives, positives = self.schema.class_counts
         return "auprc" if positives < RARE * (negatives + positives) else "accuracy"
 
-    def can_compare(self, y: Array, min_count: int) -> bool:
-        return self.headline != "auprc" or min((y == 1).sum(), (y == 0).sum()) >= min_count
+    def can_compare(self, rows: Rows, min_count: int) -> bool:
+        return self.headline != "auprc" or bool(rows.heads_by_class(2).min() >= min_count)

@@ -5,27 +5,31 @@ from pathlib import Path
 import numpy as np
 
 from fedtab.base.arrays import Floats
-from fedtab.data.encoding import check_columns, inputs, read_rows
+from fedtab.data.encoding import inputs
 from fedtab.data.inputs import Rows
+from fedtab.data.new_rows import RowReader
 from fedtab.data.schema import Schema
+from fedtab.data.selection import selected
 from fedtab.errors import FedtabError, quote, quote_some
-from fedtab.tables.table import Table
+from fedtab.tables.table import Column, Table
 from fedtab.tasks import task_of
 
 
-def labelled_rows(path: Path, schema: Schema) -> Rows:
+def labelled_rows(path: Path, reader: RowReader) -> Rows:
     """Read a file of rows to score a model on."""
     try:
-        table = read_rows(path, schema)
-        check_columns(table, schema)
-        return labelled(table, schema)
+        table, _ = reader.checked(selected(reader.read(path), reader.study))
+        return labelled(table, reader.schema)
     except FedtabError as error:
         raise FedtabError(f"{quote(path.name)}: {error}") from error
 
 
 def labelled(table: Table, schema: Schema) -> Rows:
     """Encode the rows that have a usable label, and count the others."""
-    y = targets(table, schema)
+    label = table.only(schema.label)
+    if label is None:
+        raise FedtabError(f"there is no column {quote(schema.label)} to score against. Add it.")
+    y = targets(label, schema)
     rows = np.flatnonzero(~np.isnan(y))
     if not len(rows):
         wanted = f"one of {quote_some(schema.classes)}" if schema.classes else "a number"
@@ -33,9 +37,6 @@ def labelled(table: Table, schema: Schema) -> Rows:
     return Rows(inputs(table, schema, rows), y[rows], len(table) - len(rows))
 
 
-def targets(table: Table, schema: Schema) -> Floats:
+def targets(label: Column, schema: Schema) -> Floats:
     """Shape [n]; NaN for a row whose label is missing or unknown."""
-    label = table.only(schema.label)
-    if label is None:
-        raise FedtabError(f"there is no column {quote(schema.label)} to score against. Add it.")
     return task_of(schema).targets(label).astype(np.float32)

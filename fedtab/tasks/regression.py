@@ -47,7 +47,8 @@ class Regression(Task):
         return predicted[:, 0].astype(np.float64) * self.schema.target_std + self.schema.target_mean
 
     def score(self, y: Array, predicted: Array, how: Scoring = EXACT) -> Scores | None:
-        if not ((scores := super().score(y, predicted, how)) and hides_each(y, how.min_count)):
+        scores = super().score(y, predicted, how)
+        if not (scores and hides_each(y, how.min_count, how.people)):
             return None
         target = y.astype(np.float64)
         sums = np.abs(predicted[:, 0] - target).sum(), target.sum(), target @ target
@@ -79,9 +80,11 @@ class Regression(Task):
         assert scores.errors is not None
         return float(np.sqrt(scores.errors.target_squared / scores.rows) * scores.errors.scale)
 
-    def compare(self, y: Array, together: Array, alone: Array, rng: Generator) -> Comparison:
+    def compare(
+        self, y: Array, together: Array, alone: Array, rng: Generator, people: Array | None = None
+    ) -> Comparison:
         errors = (np.hstack([together, alone]).astype(np.float64).T - y) * self.schema.target_std
-        return compare_rmse(errors[0], errors[1], rng)
+        return compare_rmse(errors[0], errors[1], rng, people)
 
     def error_columns(self, y: Array, predicted: Array) -> dict[str, Array]:
         guess = predicted.astype(np.float64)

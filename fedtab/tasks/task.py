@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 from numpy.random import Generator
 
 from fedtab.base.arrays import Array
+from fedtab.data.inputs import Rows, heads
 from fedtab.data.schema import Schema
 from fedtab.scoring.comparison import Comparison
 from fedtab.scoring.scores import Scores
@@ -39,6 +40,8 @@ class Scoring:
     sharp: bool = True
     """Whether AUROC and AUPRC must be exact to 0.001. What a site sends in every round is not:
     sharp scores under many models would add up to a fingerprint of each row."""
+    people: Array | None = None
+    """Each row's person, whom `min_count` then counts."""
 
 
 EXACT = Scoring()
@@ -89,7 +92,8 @@ class Task(Protocol):
     def score(self, y: Array, predicted: Array, how: Scoring = EXACT) -> Scores | None:
         """Sum up the rows, unless that would describe too few of them."""
         loss = float(self.row_losses(y, predicted).sum())
-        return Scores(len(y), loss) if len(y) >= how.min_count else None
+        people = len(y) if how.people is None else heads(how.people)
+        return Scores(len(y), loss) if people >= how.min_count else None
 
     def validate_scores(self, scores: Scores) -> bool:
         """Whether a site's statistics have the shapes and counts that `score` could have given."""
@@ -101,10 +105,12 @@ class Task(Protocol):
     def baseline(self, scores: Scores, metric: str) -> float:
         """The headline metric of a model that ignores the columns."""
 
-    def compare(self, y: Array, together: Array, alone: Array, rng: Generator) -> Comparison:
+    def compare(
+        self, y: Array, together: Array, alone: Array, rng: Generator, people: Array | None = None
+    ) -> Comparison:
         """Two models' outputs, by the headline metric."""
 
-    def can_compare(self, y: Array, min_count: int) -> bool:
+    def can_compare(self, rows: Rows, min_count: int) -> bool:
         return True
 
     def error_columns(self, y: Array, predicted: Array) -> dict[str, Array]:

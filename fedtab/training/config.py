@@ -1,14 +1,18 @@
 """The run config, parsed and validated once. `None` stands for "auto" throughout."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from fedtab.base.document import read_text
 from fedtab.base.settings import Value, keys, parse, setting, written
+from fedtab.data.study import Study, parse_study
 from fedtab.errors import UsageError, quote
 from fedtab.protocol.messages import TableConfig
 from fedtab.strategies import STRATEGIES
+from fedtab.tables import key
 from fedtab.tasks import TASKS
 
 
@@ -46,6 +50,8 @@ class RunConfig:
     task: str | None = _choice(TASKS)
     ignore_columns: tuple[str, ...] = _names()
     categorical_columns: tuple[str, ...] = _names()
+    group_column: str | None = setting(None, 'a column\'s name, or "" for none')
+    study: str = setting("", "a study file's path", may_change=True)
     model: str = setting(
         "auto",
         '"auto", "mlp", "linear" or "module:function"',
@@ -75,7 +81,42 @@ class RunConfig:
 
     @property
     def table(self) -> TableConfig:
-        return TableConfig(*(getattr(self, one.name) for one in fields(TableConfig)))
+        return self.table_under(Study())
+
+    def table_under(self, study: Study) -> TableConfig:
+        """For a config that `with_study` has completed."""
+        names = self.ignore_columns, self.categorical_columns
+        sent = replace(study, text="")
+        return TableConfig(self.label, self.task, *names, self.seed, self.group_column, sent)
+
+
+def load_study(path: Path | None) -> Study:
+    return Study() if path is None else parse_study(read_text(path), path.name, TASKS)
+
+
+def with_study(config: RunConfig, study: Study, given: Collection[str]) -> RunConfig:
+    """Take the label, task and person from the study, unless those keys were `given` or set."""
+    own, usual = written(config), written(RunConfig())
+    kept = {name for name in own if name in given or own[name] != usual[name]}
+    label = config.label if "label" in kept else study.label or config.label
+    is_other_label = key(label) != key(study.label or "Label")
+    task = config.task if "task" in kept or is_other_label else study.task or None
+    person = config.group_column if "group-column" in kept else study.person
+    return replace(config, label=label, task=task, group_column=person)
+
+
+def without_study(config: RunConfig, study: Study, given: Collection[str]) -> RunConfig:
+    """Undo `with_study`, so that a run that failed early can start again under a corrected one."""
+    own, taken = config_values(config), config_values(with_study(RunConfig(), study, ()))
+    return parse_config({k: v for k, v in own.items() if k in given or v != taken[k]})
+
+
+def require_same_study(before: Study, now: Study) -> None:
+    if before.digest != now.digest:
+        raise UsageError(
+            "the run can't be resumed under another study. Leave the study out to go on with the "
+            "run's own, or start a new run."
+        )
 
 
 def parse_config(values: Mapping[str, Value]) -> RunConfig:
@@ -103,6 +144,6 @@ def resumed_config(before: RunConfig, overrides: Mapping[str, Value], trained: b
         changes = ", ".join(f"{key} from {old[key]!r} to {new[key]!r}" for key in changed)
         raise UsageError(
             f"the run can't be resumed with another schema or model, and this changes {changes}. "
-            f"Start a new run. A resumed one may change {', '.join(_MAY_CHANGE[:-3])}."
+            f"Start a new run. A resumed one may change {', '.join(_MAY_CHANGE[1:-3])}."
         )
     return config

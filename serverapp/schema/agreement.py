@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from fedtab.base.settings import written
+from fedtab.base.settings import suggestion, written
 from fedtab.data.profile import ColumnProfile, Profile, pool, quantile_edges
 from fedtab.data.schema import Schema
+from fedtab.data.study import StudyColumn
 from fedtab.errors import FedtabError, named_sites, quote, quote_some
 from fedtab.protocol.messages import TableConfig
 from fedtab.tables import key
 from serverapp.events import Note, Warned
-from serverapp.schema.columns import LeftOut, Used, agree_on_column
+from serverapp.schema.coding import with_zeros_restored
+from serverapp.schema.columns import IDENTIFIER, LeftOut, Used, agree_on_column, declare
 from serverapp.schema.labels import Target, agree_on_target, commonest
 from serverapp.schema.scaling import given_scaling
 from serverapp.schema.warnings import find_warnings
@@ -39,7 +41,7 @@ def agree(
     profiles: dict[str, Profile], config: TableConfig, server_data: Path | None
 ) -> tuple[Schema, list[Note]]:
     """Give the schema and lines for the log, or raise with all that stands in the way."""
-    profiles = dict(sorted(profiles.items()))
+    profiles = with_zeros_restored(dict(sorted(profiles.items())))
     return conclude(negotiate(profiles, config), profiles, server_data)
 
 
@@ -86,11 +88,19 @@ def negotiate(profiles: dict[str, Profile], config: TableConfig) -> Agreement:
         agreement.target = agree_on_target(profiles, config, agreement.notes, agreement.warnings)
     except FedtabError as error:
         agreement.problems.append(str(error))
-    categorical = {key(name) for name in config.categorical_columns}
+    persons = {
+        key(c.name)
+        for p in profiles.values()
+        for c in p.columns
+        if c.is_identifier and c.name == p.person
+    }
     lacking: dict[tuple[str, ...], list[str]] = {}
     for name, found in agreement.found.items():
+        declared = config.study.column(name)
+        if config.kind_of(name) == "category" != declared.kind:
+            declared = StudyColumn("category")
         try:
-            outcome = agree_on_column(name, found, key(name) in categorical)
+            outcome = IDENTIFIER if key(name) in persons else agree_on_column(name, found, declared)
         except FedtabError as error:
             agreement.problems.append(str(error))
             continue
@@ -103,12 +113,13 @@ def negotiate(profiles: dict[str, Profile], config: TableConfig) -> Agreement:
             agreement.warnings += outcome.warnings
     agreement.problems += [_lacks(absent, names) for absent, names in lacking.items()]
     _note_settings(agreement, profiles, config)
+    _note_study(agreement, profiles, config)
     if not agreement.used and not agreement.problems:
         reasons = [f"{quote(name)}: {why}" for name, why in agreement.left_out.items()]
         detail = f" ({'; '.join(reasons[:5])})" if reasons else ""
         agreement.problems.append(f"no column is left to learn from{detail}. Add one.")
     used = {name: agreement.found[name] for name in agreement.used}
-    agreement.warnings += find_warnings(profiles, used, agreement.target)
+    agreement.warnings += find_warnings(profiles, used, agreement.target, config)
     return agreement
 
 
@@ -146,3 +157,35 @@ def _note_settings(agreement: Agreement, profiles: dict[str, Profile], config: T
                 f"{setting} names {quote_some(unknown)}, but no site has such a column, "
                 "the label aside. Check the spelling."
             )
+
+
+def _note_study(agreement: Agreement, profiles: dict[str, Profile], config: TableConfig) -> None:
+    """Record what the study leaves out, what it could settle, and its names that match nothing."""
+    study, notes = config.study, agreement.notes
+    names = {key(name): name for profile in reversed(profiles.values()) for name in profile.header}
+    for name in names.values():
+        if study.column(name).kind == "ignore" and name not in agreement.found:
+            listed = study.ignores_by_name(name)
+            why = "the study says so" if listed else "it isn't in the study"
+            agreement.left_out.setdefault(name, why)
+    known = {*names, key(config.label), "split"}
+    free = [name for name in names.values() if key(name) not in map(key, study.columns)]
+    for name, declared in study.columns.items():
+        if key(name) not in known:
+            is_needed = declared.kind != "ignore"
+            hint = suggestion(name, free, "Correct the name, or remove it." if is_needed else "")
+            if hint:
+                found = agreement.problems if is_needed else agreement.warnings
+                found.append(f"the sites have no column {quote(name)}. {hint}")
+    persons = {profile.person for profile in profiles.values()}
+    for name, why in agreement.left_out.items():
+        is_number = any(
+            column.kind == "number" for column in agreement.found.get(name, {}).values()
+        )
+        if why == IDENTIFIER.why and is_number and name not in persons:
+            line = 'kind = "number"'
+            notes.append(f"if column {quote(name)} is a quantity, {declare(name, line)}.")
+    for name in agreement.used:
+        units = {column.unit for column in agreement.found[name].values() if column.unit}
+        if units and agreement.used[name].numbers and not study.column(name).unit:
+            notes.append(f"column {quote(name)} is read as numbers, in {quote(min(units))}.")

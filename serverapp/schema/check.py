@@ -4,15 +4,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedtab.data.profile import ColumnProfile, Profile
+from fedtab.data.new_rows import RowReader
+from fedtab.data.profile import ColumnProfile, Habits, Profile
+from fedtab.data.study import Study
 from fedtab.errors import FedtabError, quote
 from fedtab.networks.footprint import site_memory
 from fedtab.tables.layout import validation_file
 from fedtab.tasks.labelled import labelled_rows
 from fedtab.training.config import RunConfig
 from fedtab.training.planning import make_plan
-from serverapp.events import Warned
+from serverapp.events import Checked, Warned
 from serverapp.schema.agreement import Agreement, conclude, negotiate
+from serverapp.schema.coding import with_zeros_restored
+from serverapp.schema.draft import draft
 
 FORMAT_VERSION = 1
 
@@ -21,16 +25,17 @@ def check(
     profiles: dict[str, Profile],
     errors: dict[str, str],
     config: RunConfig,
+    study: Study,
     server_data: Path | None = None,
-) -> dict[str, Any]:
+) -> Checked:
     """`errors` has the reason for each site that gave no profile.
 
-    Equal data gives an equal result, however the files were saved, so columns are sorted by name.
+    Equal data gives equal findings, however the files were saved, so columns are sorted by name.
     """
-    profiles = dict(sorted(profiles.items()))
-    agreement = negotiate(profiles, config.table) if profiles else Agreement()
+    profiles, table = with_zeros_restored(dict(sorted(profiles.items()))), config.table_under(study)
+    agreement = negotiate(profiles, table) if profiles else Agreement()
     problems = [f"site {quote(site)}: {error}" for site, error in sorted(errors.items())]
-    problems += agreement.problems
+    problems = [study.located(problem) for problem in problems + agreement.problems]
     if not profiles and not errors:
         problems.append("no site answered. See `fedtab status`.")
     memory: dict[str, int] = {}
@@ -42,17 +47,17 @@ def check(
         memory = site_memory(profiles, schema, plan)
     if server_data and not problems:
         try:
-            agreement.warnings += _try_server_data(agreement, profiles, server_data)
+            agreement.warnings += _try_server_data(agreement, profiles, study, server_data)
         except FedtabError as error:
             problems.append(f"server_data: {error}")
     target = agreement.target
     names = dict(zip(target.class_keys, target.classes, strict=True)) if target else {}
     columns = sorted({*agreement.found, *agreement.left_out}, key=str.casefold)
-    return {
+    findings = {
         "format_version": FORMAT_VERSION,
         "ok": not problems,
         "problems": problems,
-        "warnings": agreement.warnings,
+        "warnings": [study.located(warning) for warning in agreement.warnings],
         "notes": agreement.notes,
         "label": config.label,
         "task": target.task if target else None,
@@ -62,15 +67,19 @@ def check(
         },
         "columns": {name: _column(name, agreement) for name in columns},
     }
+    return Checked(findings, "" if problems else draft(agreement, profiles, table))
 
 
-def _try_server_data(agreement: Agreement, profiles: dict[str, Profile], folder: Path) -> list[str]:
+def _try_server_data(
+    agreement: Agreement, profiles: dict[str, Profile], study: Study, folder: Path
+) -> list[str]:
     """Use the coordinator's own files as a run does, and give the warnings that they add."""
     if not folder.is_dir():
         return []
     schema, log = conclude(agreement, profiles, folder)
     warnings = [n.text for n in log if isinstance(n, Warned) and n.text not in agreement.warnings]
-    if (path := validation_file(folder)) and (unused := labelled_rows(path, schema).left_out):
+    reader = RowReader(schema, study, Habits.of(profiles.values()))
+    if (path := validation_file(folder)) and (unused := labelled_rows(path, reader).left_out):
         warnings.append(f"{path.name}: rows left out for a missing or unknown label: {unused:,}.")
     return warnings
 
@@ -83,6 +92,8 @@ def _site(profile: Profile, classes: dict[str, str]) -> dict[str, Any]:
         "validation_rows": profile.validation_rows,
         "test_rows": profile.test_rows,
         "left_out": profile.left_out,
+        "person": profile.person,
+        "train_people": profile.train_people or None,
         "labels": {name: counts[key] for key, name in classes.items() if key in counts},
         "unnamed_labels": profile.unnamed_labels if classes else 0,
     }

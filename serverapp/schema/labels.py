@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from fedtab.data.profile import Profile, pool
 from fedtab.errors import FedtabError, named_sites, quote, quote_some
 from fedtab.protocol.messages import TableConfig
-from fedtab.tables import MOST_CLASSES
+from fedtab.tables import FEW_VALUES, MOST_CLASSES
+from fedtab.tables.columns import keys_of
+from fedtab.tables.table import unpadded
 from fedtab.tasks import TASKS, wants_quantity
+from serverapp.schema.columns import OUT_OF_RANGE, TOO_FINE, is_too_fine, require_one_unit
 
-FEW_VALUES = 20
-"""Whole numbers with up to this many values are classes."""
 _POSITIVE = ("1", "yes", "y", "t", "positive", "pos")  # The key of "true" is "1".
 _NEGATIVE = ("0", "-1", "no", "n", "f", "negative", "neg")
 
@@ -35,6 +36,13 @@ def agree_on_target(
     counts: Counter[str] = Counter()
     for profile in profiles.values():
         counts.update(profile.label.counts)
+    declared = config.study.column(config.label)
+    if declared.kind == "category" and not wants_quantity(config.task):
+        target = _classes(profiles, counts, config, name)
+        warnings += _rare_labels(profiles, target, bool(declared.categories))
+        return target
+    if not any(profile.label.cells.filled for profile in profiles.values()) and not counts:
+        raise FedtabError(f"the numbers of {name} are {OUT_OF_RANGE}.")
     numeric = [site for site, profile in profiles.items() if profile.label.kind == "number"]
     worded = [site for site, profile in profiles.items() if not profile.label.cells.numbers]
     if numeric and worded and len(numeric) + len(worded) == len(profiles):
@@ -63,7 +71,7 @@ def agree_on_target(
         notes.append(
             f'{name} is taken as {len(counts)} classes. If it is a quantity, set task="regression".'
         )
-    warnings += _rare_labels(profiles, target)
+    warnings += _rare_labels(profiles, target, False)
     return target
 
 
@@ -88,19 +96,19 @@ def _is_quantity(profiles: list[Profile], counts: Counter[str]) -> bool:
         return named < 0.5 and pooled is not None and max(pooled.mean, 3 * pooled.std) > FEW_VALUES
     codes = [{str(first + i) for i in range(len(counts))} for first in (0, 1)]
     even = named > 0.95 and max(counts.values()) <= 3 * min(counts.values())
-    return not (even and set(counts) in codes and len(counts) <= 100)
+    return not (even and set(map(unpadded, counts)) in codes and len(counts) <= 100)
 
 
 def _quantity(profiles: dict[str, Profile], task: str, name: str, warnings: list[str]) -> Target:
     for site, profile in profiles.items():
         cells = profile.label.cells
-        if cells.kind != "number":
+        if profile.label.kind != "number":
             raise FedtabError(
                 f"site {quote(site)}: {task} needs numbers, but {name} has "
                 f"{cells.filled - cells.numbers:,} of {cells.filled:,} cells that don't parse"
                 f'{cells.where}. Fix the file, or set task="multiclass".'
             )
-        if unusable := cells.odd + cells.infinite:
+        if unusable := cells.filled - cells.numbers + cells.infinite:
             warnings.append(
                 f"site {quote(site)}: rows are left out where {name} isn't a finite number "
                 f"({unusable:,}{cells.where})."
@@ -108,6 +116,10 @@ def _quantity(profiles: dict[str, Profile], task: str, name: str, warnings: list
     parts = [profile.label.numbers for profile in profiles.values() if profile.label.numbers]
     if not parts:
         raise FedtabError(f"no site has min-count rows in which {name} is a number. Add rows.")
+    labels = {site: profile.label for site, profile in profiles.items()}
+    require_one_unit(name, labels)
+    if is_too_fine(labels):
+        raise FedtabError(f"the numbers of {name} {TOO_FINE}.")
     pooled = pool(parts)
     if not pooled.std:
         raise FedtabError(f"{name} is the same in every row, so there is nothing to learn.")
@@ -117,6 +129,14 @@ def _quantity(profiles: dict[str, Profile], task: str, name: str, warnings: list
 def _classes(
     profiles: dict[str, Profile], counts: Counter[str], config: TableConfig, name: str
 ) -> Target:
+    values = config.study.column(config.label).categories
+    listed = dict(zip(keys_of(values), values, strict=True))
+    if listed and not counts:
+        raise FedtabError(
+            f"no site has min-count training rows of any class that the study lists for {name}: "
+            f"{quote_some(values)}. Correct them, or recode the label in the sites' mappings."
+        )
+    counts = Counter({code: counts[code] for code in listed}) or counts
     if len(counts) > MOST_CLASSES:
         raise FedtabError(
             f"{name} has more than {MOST_CLASSES:,} classes, the limit. Merge some, "
@@ -137,12 +157,13 @@ def _classes(
             f'{quote_some(sorted(counts))}. Set task="multiclass", or merge them into two.'
         )
     rows = _with_unnamed(profiles, counts)
+    keys = list(listed) or sorted(counts, key=_natural_order)
     if TASKS[task].has_positive_class:
-        keys = sorted(counts, key=lambda k: ((k in _POSITIVE) - (k in _NEGATIVE), -rows[k], k))
-    else:
-        keys = sorted(counts, key=_natural_order)
+        keys = keys if listed else sorted(counts, key=lambda k: (-rows[k], k))
+        keys.sort(key=lambda k: (unpadded(k) in _POSITIVE) - (unpadded(k) in _NEGATIVE))
     spelled = [
-        commonest(p.spellings.get(k, k) for p in profiles.values() if k in p.label.counts)
+        listed.get(k)
+        or commonest(p.spellings.get(k, k) for p in profiles.values() if k in p.label.counts)
         for k in keys
     ]
     classes = tuple(spelled if len(set(spelled)) == len(keys) else keys)
@@ -166,10 +187,16 @@ def _with_unnamed(profiles: dict[str, Profile], counts: Counter[str]) -> dict[st
     return rows
 
 
-def _rare_labels(profiles: dict[str, Profile], target: Target) -> list[str]:
+def _rare_labels(profiles: dict[str, Profile], target: Target, are_listed: bool) -> list[str]:
     unnamed = {site: p.unnamed_labels for site, p in profiles.items() if p.unnamed_labels}
     lost = [site for site in unnamed if len(profiles[site].label.counts) == len(target.class_keys)]
     unsure = [site for site in unnamed if site not in lost]
+    if are_listed and unnamed:
+        return [
+            f"{named_sites(unnamed)}: training rows with a label that the study doesn't list, or "
+            f"that is too rare at the site to be named: {sum(unnamed.values()):,}. Those that it "
+            "doesn't list are left out."
+        ]
     fates = (
         (lost, "No site may name those labels, so the rows are left out."),
         (unsure, "They are used if another site names the label, and left out otherwise."),

@@ -6,6 +6,9 @@ from statistics import median
 
 from fedtab.data.profile import ColumnProfile, Numbers, Profile
 from fedtab.errors import named_sites, quote, quote_some
+from fedtab.protocol.messages import TableConfig
+from serverapp.schema.coding import coding_warnings
+from serverapp.schema.columns import declare
 from serverapp.schema.labels import Target
 
 HEAVY_MISSINGNESS = 0.4
@@ -13,19 +16,26 @@ _Sites = dict[str, ColumnProfile]
 
 
 def find_warnings(
-    profiles: dict[str, Profile], used: dict[str, _Sites], target: Target | None
+    profiles: dict[str, Profile],
+    used: dict[str, _Sites],
+    target: Target | None,
+    config: TableConfig,
 ) -> list[str]:
-    found = [*_reading(profiles)]
+    found = [*_reading(profiles), *_people(profiles, config)]
+    labels = {site: profile.label for site, profile in profiles.items()}
+    label = f"the label {quote(config.label)}"
+    found += _misreads(label, config.label, labels, is_label=True)
     if target and not target.classes:
-        labels = {site: profile.label for site, profile in profiles.items()}
-        found += _scale(f"the label {quote(next(iter(labels.values())).name)}", labels)
+        found += [*_scale(label, labels), *_outliers(label, config.label, labels, 1.5)]
     elif target:
-        found += _absent_classes(profiles, target)
+        found += [*_absent_classes(profiles, target), *coding_warnings(label, labels, True)]
     for name in sorted(used, key=str.casefold):
         column = f"column {quote(name)}"
+        found += _misreads(column, name, used[name])
         found += _missingness(column, used[name], profiles)
         found += _scale(column, used[name])
-        found += _vocabulary(column, used[name])
+        found += _outliers(column, name, used[name], 5)
+        found += [*_vocabulary(column, used[name])] or coding_warnings(column, used[name])
         if any(_could_be_dates(c.numbers) for c in used[name].values() if c.numbers):
             found.append(
                 f"{column} is taken as numbers, but they look like a spreadsheet's serial numbers "
@@ -46,6 +56,77 @@ def _reading(profiles: dict[str, Profile]) -> Iterator[str]:
         if profile.left_out:
             reasons = ", ".join(f"{rows:,} ({why})" for why, rows in profile.left_out.items())
             yield f"site {quote(site)}: rows left out: {reasons}."
+
+
+def _people(profiles: dict[str, Profile], config: TableConfig) -> Iterator[str]:
+    by_column: dict[str | None, list[str]] = {}
+    for site, profile in profiles.items():
+        if profile.train_people and config.group_column is None:
+            by_column.setdefault(profile.person, []).append(site)
+    for name, sites in by_column.items():
+        column = f"column {quote(name)}" if name else "a withheld column"
+        line = f"`person = {quote(name or 'NAME')}`"
+        yield (
+            f"{named_sites(sites)}: {column} looks like an identifier and repeats, so rows that "
+            "share it count as one person's, and stay on one side of each split. Confirm that with "
+            f"""{line} in the study, or set group-column to another column or to ""."""
+        )
+    if across := {s: p.people_across_splits for s, p in profiles.items() if p.people_across_splits}:
+        yield (
+            f'{named_sites(across)}: column "Split" puts the rows of {sum(across.values()):,} '
+            "people on more than one side, so the scores will be too good for new people. "
+            'Give each person one side, or set ignore-columns="Split".'
+        )
+    if few := [s for s, p in profiles.items() if 0 < p.train_people < 2.5 * p.min_count]:
+        yield (
+            f"{named_sites(few)}: there are too few people to set min-count of them aside for both "
+            "validation and the test, so some scores will be missing."
+        )
+
+
+def _misreads(what: str, name: str, found: _Sites, is_label: bool = False) -> Iterator[str]:
+    yield from (f"site {quote(s)}: {what} {c.warning}" for s, c in found.items() if c.warning)
+    if codes := sorted({code for column in found.values() for code in column.far_off}, key=float):
+        sites = [site for site, column in found.items() if column.far_off]
+        listed = ", ".join(codes)
+        yield (
+            f"{named_sites(sites)}: {what} often has {listed}, far from its other values. If that "
+            f"stands for no value, {declare(name, f'missing = [{listed}]')}."
+        )
+    for marker in sorted({column.marker for column in found.values()} - {""}):
+        marked = {site: column for site, column in found.items() if column.marker == marker}
+        # Among other codes of two letters, NA may be Namibia, North America or sodium.
+        like_codes = marker == "NA" and all(
+            len(c.counts) > 1
+            and {*map(len, c.counts)} <= {2, 4}
+            and 2 in map(len, c.counts)
+            and "no" not in c.counts
+            for c in marked.values()
+        )
+        if is_label or like_codes:
+            line = f"not-missing = [{quote(marker)}]"
+            yield (
+                f"{named_sites(marked)}: in {what}, {quote(marker)} counts as missing. "
+                f"If it is a value, {declare(name, line)}."
+            )
+
+
+def _outliers(what: str, name: str, found: _Sites, times: float) -> Iterator[str]:
+    """The quantiles leave out the extremes, but the variance doesn't."""
+    wide = {}
+    for site, column in found.items():
+        if (numbers := column.numbers) and not column.far_off:
+            points = sorted(set(numbers.points.tolist()))[
+                1:-1
+            ]  # The outer ones may be rounded far.
+            if len(points) > 3 and numbers.std > times * (points[-1] - points[0]):
+                wide[site] = f"most are from {points[0]:.3g} to {points[-1]:.3g}"
+    if wide:
+        yield (
+            f"{named_sites(wide)}: {what} has a few extreme values, which swamp the rest "
+            f"({next(iter(wide.values()))}). Correct them, or "
+            f"{declare(name, 'bounds = [LOWEST, HIGHEST]')}."
+        )
 
 
 def _absent_classes(profiles: dict[str, Profile], target: Target) -> Iterator[str]:
@@ -74,10 +155,10 @@ def _strangers(found: _Sites) -> list[str]:
 
 
 def _vocabulary(column: str, found: _Sites) -> Iterator[str]:
-    if strangers := _strangers(found):
+    if strangers := _strangers({site: c for site, c in found.items() if c.kind == "text"}):
         yield (
             f"{named_sites(strangers)}: {column} shares no value with another site. "
-            "If the values mean the same, write them in the same way."
+            "If the values mean the same, recode them in a site's mapping."
         )
 
 
@@ -107,7 +188,7 @@ def _scale(column: str, found: _Sites) -> Iterator[str]:
     if zeroed:
         yield (
             f"{named_sites(zeroed)}: {column} is often 0, which is far off its scale elsewhere. "
-            'If 0 stands for "missing", empty those cells.'
+            'If 0 stands for "missing", declare `missing = [0]` for it in the mapping.'
         )
     if far and not (zeroed and len(numbers) == 2):
         yield (

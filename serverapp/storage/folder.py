@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedtab.base import files
+from fedtab.data.new_rows import write_study
 from fedtab.errors import failing_to
 from serverapp.record import Record, Round
 from serverapp.report import render
@@ -52,6 +53,7 @@ class RunFolder:
         """The summary goes last: once it is there, all else is."""
         summary = summarise(record)
         self._write_history(record.rounds)
+        write_study(record.study, self.path)
         self.write_report(summary)
         files.write(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
         return summary

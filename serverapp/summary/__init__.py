@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from fedtab.data.new_rows import reading
 from fedtab.protocol.plan import describe
 from fedtab.protocol.rounds import Assessment
 from fedtab.scoring.scores import merge
@@ -38,6 +39,7 @@ def summarise(record: Record) -> dict[str, Any]:
         "rounds": len(record.rounds),
         "best_round": best_round,
         "threshold": best.threshold if best else None,
+        **reading(record.study, record.habits),
         **_scores(record, task, best_round),
         "sites": _sites(record, task),
         "failures": [asdict(failure) for failure in record.failures],
@@ -103,6 +105,7 @@ def _sites(record: Record, task: Task | None) -> dict[str, Any]:
         profile, assessment = record.profiles.get(name), record.assessments.get(name)
         sites[name] = {
             "train_rows": profile.train_rows if profile else None,
+            "train_people": (profile.train_people or None) if profile else None,
             **_results(assessment, task),
             "rounds": len(present.get(name, ())),
             "round_spans": _spans(present.get(name, ())),

@@ -24,16 +24,17 @@ def disclosed(record: Record) -> list[dict[str, Any]]:
     add(
         described,
         "The table's form",
-        "Column names and kinds. Counts of rows, and of each column's missing, distinct and "
-        "unreadable cells, with the line of the first unreadable one. Whether a column holds whole "
-        "numbers, repeats another or gives the label away. Remarks on how the file was read.",
+        "The names and kinds of the columns that aren't withheld. Counts of rows and people, and "
+        "of each column's missing, distinct and unreadable cells, with the line of the first "
+        "unreadable one. Whether a column is an identifier, holds whole numbers, repeats another "
+        "or gives the label away. How the file writes numbers, dates, units and missing cells.",
     )
     add(
         described,
         "Column statistics",
         "For numbers and dates: the mean, the spread, the count of zeros, and rounded points that "
         "outline the distribution, each standing for a group of rows. Each label or other value "
-        "that enough rows share, with its count.",
+        "that enough people share, with its count.",
     )
     if record.job:
         plan, task = record.job.plan, task_of(record.job.schema)
@@ -62,7 +63,7 @@ def disclosed(record: Record) -> list[dict[str, Any]]:
     add(
         record.costs.keys() | record.profiles.keys(),
         "Housekeeping",
-        "The site's name and min-count, time and memory used, and a hash of its file.",
+        "The site's name and min-count, time and memory used, and a hash of its file and mapping.",
     )
     add(
         {failure.site for failure in record.failures},

@@ -44,6 +44,6 @@ class Counts(Task):
     def baseline(self, scores, metric):
         return self.schema.target_std / self.schema.target_mean**0.5
 
-    def compare(self, y, together, alone, rng):
+    def compare(self, y, together, alone, rng, people=None):
         roots = (np.sqrt(2 * self.row_losses(y, one)) for one in (together, alone))
-        return replace(compare_rmse(*roots, rng), metric="rmd")
+        return replace(compare_rmse(*roots, rng, people), metric="rmd")

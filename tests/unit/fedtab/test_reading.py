@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fedtab import read_table
 from fedtab.errors import FedtabError
-from fedtab.tables import delimited, limits
+from fedtab.tables import limits, records
 from fedtab.tables.reading import read
 from tests.tables import STYLES, patients, save
 
@@ -109,7 +109,7 @@ def test_another_column_settles_the_decimal_mark(saved):
         ("a,b,\n1,2,\n4,5,6\n", "line 3 has a cell to the right"),
         ('a,b\n1,x\n2,"y\n3,z\n4,w\n', "quote on line 3"),
         ('a,b\n1,"x\n2,y\n3,"z"\n', "quote on line 2"),
-        ("a,b\n1,é\n2,ü\n".encode() + b"3,\xe9\n", "mixes UTF-8"),
+        (("a,b\n1,é\n" + "2,x\n" * 70_000).encode() + b"3,\xe9\n", "bytes that don't fit utf-8"),
         (gzip.compress(b"a,b\n" + b"1,2\n" * 99, mtime=0)[:-9], "damaged"),
         (b"PK\x03\x04 cut off", "damaged"),
         (b"PAR1 cut off", "damaged"),
@@ -146,7 +146,7 @@ def test_size_limits_hold_for_what_a_file_unpacks_to(saved, monkeypatch):
         ("cp932", ["東京都", "大阪府", "はい", "いいえ", "ありがとう"]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The file isn't UTF-8")
+@pytest.mark.filterwarnings("ignore:The file isn't Unicode")
 def test_windows_code_pages(saved, encoding, words):
     text = "n,word\n" + "".join(f"{n},{word}\n" for n, word in enumerate(words))
     assert read_table(saved(text.encode(encoding)))["word"].tolist() == words
@@ -183,7 +183,7 @@ def test_repeated_and_blank_names_are_made_unique(saved):
 
 
 def test_a_column_may_change_after_the_first_block(saved, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK", 256)
+    monkeypatch.setattr(records, "BLOCK", 256)
     frame = read_table(saved("a;b;c\n" + "1;2;3\n" * 200 + "x;1.234;0,5\n;;?\n"))
     assert frame["a"][[0, 200]].tolist() == ["1", "x"]
     assert frame["b"][[0, 200]].tolist() == [2, 1234]

@@ -18,6 +18,7 @@ from clientapp.training import batches, train
 from deploy.runs.demo_data import write_digits, write_fraud
 from fedtab.base import codec
 from fedtab.data.inputs import Rows
+from fedtab.data.new_rows import RowReader
 from fedtab.data.schema import Feature, Schema
 from fedtab.errors import FedtabError, UsageError
 from fedtab.networks.learner import learner_for
@@ -214,7 +215,7 @@ def test_the_digits_demo_has_its_layout_and_reaches_95_percent(tmp_path):
     assert_allclose(np.load(tmp_path / "server_data" / "std.npy"), pixels.std(ddof=0))
 
     demo = Federation.of_folder(tmp_path, RunConfig())
-    val = labelled_rows(tmp_path / "server_data" / "val.csv", demo.job.schema)
+    val = labelled_rows(tmp_path / "server_data" / "val.csv", RowReader(demo.job.schema))
     assert (len(sites), len(val)) == (897, 900)
     assert (demo.predict(demo.run(), val.x).argmax(1) == val.y).mean() >= 0.95
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedtab.data.new_rows import RowReader
 from fedtab.data.profile import describe_numbers, pool
 from fedtab.data.schema import read_schema, write_schema
 from fedtab.errors import FedtabError
@@ -251,7 +252,9 @@ def test_the_coordinators_own_mean_and_std_are_used_in_the_files_order(tmp_path,
     np.save(server / "std.npy", np.array([2, 0, 4], dtype).reshape(shape))
     sites = Sites(tmp_path, frame, frame)
     expected = (frame[["0", "z", "a"]] - [0.5, 0, 18]) / [2, 1, 4]
-    np.testing.assert_allclose(labelled_rows(path, sites.schema(server)).x, expected, rtol=1e-6)
+    np.testing.assert_allclose(
+        labelled_rows(path, RowReader(sites.schema(server))).x, expected, rtol=1e-6
+    )
     assert "scaled by mean.npy and std.npy" in sites.log(server)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import fedtab
 from fedtab.base import codec
+from fedtab.data.new_rows import RowReader
 from fedtab.networks.learner import learner_for
 from fedtab.tasks.labelled import labelled_rows
 from fedtab.training.learning import chosen
@@ -38,7 +39,7 @@ def test_the_model_and_the_checkpoints_weights_predict_what_they_did(run):
 
     record = Checkpoints(run).load()
     job, weights = record.job, chosen(record.learning).weights
-    x = labelled_rows(run / "rows.csv", job.schema).x
+    x = labelled_rows(run / "rows.csv", RowReader(job.schema)).x
     predicted = learner_for(job.plan, job.schema).predict(weights, x)
     np.testing.assert_allclose(predicted, model.outputs(x), atol=1e-4)
 
