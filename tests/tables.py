@@ -153,3 +153,20 @@ class Sites:
 
     def reader(self):
         return RowReader(self.schema(), self.study, Habits.of(self.profiles.values()))
+
+
+def visits(people=250, rows=8, seed=0, ids=None, name="record"):
+    """Each person has traits of their own, and a label that is a coin's toss."""
+    random = np.random.default_rng(seed)
+    ids = ids or [f"MRN-{n}" for n in random.choice(9 * 10**5, people, replace=False) + 10**5]
+
+    def each(values):
+        return np.repeat(values, rows)
+
+    traits = {
+        trait: (each(random.normal(100, 15, people)) + random.normal(0, 0.3, people * rows)).round(
+            1
+        )
+        for trait in ("height", "chol", "sbp", "hb", "ldl", "pulse")
+    }
+    return pd.DataFrame({name: each(ids), **traits, "Label": each(random.integers(2, size=people))})

@@ -80,6 +80,8 @@ class _Shape:
         if column.unit or (start[np.isfinite(start)] % 1).any():
             return None
         kind = column.cells(table.lines).kind
+        if kind == "date":
+            return None
         if own and (kind == "text" or (own.verbatim | (np.abs(own.numbers) >= 2**53)).any()):
             sizes = np.bincount(column.codes, minlength=len(own.texts))
             kept = (sizes > 0) & np.asarray(own.texts.is_valid())
@@ -179,7 +181,7 @@ def _holds_alike_rows(shape: _Shape, witnesses: "_Witnesses") -> bool:
         return False
     many_small = shape.has_small_groups and distinct >= 40
     traits, adjacent = witnesses.traits(shape)
-    regular = int(adjacent) + int(sizes.var() < sizes.mean() / 2)
+    regular = adjacent + int(sizes.var() < sizes.mean() / 2) if sizes.mean() >= 3 else 0
     if shape.texts is not None and not shape.digits:  # Names, or towns and models of car.
         return many_small and traits + regular >= 2
     if many_small:
@@ -218,8 +220,8 @@ class _Witnesses:
         near, far, usual = within.mean(axis=1), between.mean(axis=1), chance.mean(axis=1)
         is_trait = (near < 0.3 * far) & (far > 0.4 * usual)
         is_trait &= usual - near > 6 * chance.std(axis=1) / math.sqrt(len(inner))
-        # A text with as many values only spells the column out, as a code's name does.
-        is_twin = self._is_text & (self._values.max(axis=1) >= codes.max())
+        # A code and its name have as many values, and say nothing of each other.
+        is_twin = self._is_code & (self._values.max(axis=1) == codes.max())
         is_other = [column is not shape.column for column in self._columns]
         adjacent = ((codes[1:] == codes[:-1]) & (codes[1:] >= 0)).sum() > 0.8 * same.sum()
         return int((is_trait & ~is_twin & is_other).sum()), bool(adjacent)
@@ -235,6 +237,13 @@ class _Witnesses:
     @cached_property
     def _is_text(self) -> Array:
         return np.array([bool(c.distinct and c.distinct.words.mean() > 0.5) for c in self._columns])
+
+    @cached_property
+    def _is_code(self) -> Array:
+        starts = (
+            np.nan_to_num(c.take(slice(1000)).numbers()).clip(-1e9, 1e9) for c in self._columns
+        )
+        return np.array([not (numbers % 1).any() for numbers in starts])
 
     def _ranks(self, column: Column) -> Array:
         """Of each row's value among the distinct ones; -1 if it is missing."""

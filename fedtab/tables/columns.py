@@ -161,7 +161,7 @@ class _Written:
                 "seems to hold numbers in several units, so it is taken as text. If they are "
                 "quantities, convert them to one unit."
             )
-        numbers = np.where(np.isnan(self.measures.hours), numbers, self.measures.hours)
+        numbers = np.where(np.isnan(self.measures.times), numbers, self.measures.times)
         numbers[~np.isnan(days)] = np.nan  # Such as 20240131, by a declared pattern.
         words = np.isnan(numbers) & np.isnan(days) & ~self.no_value
         verbatim = self.measures.chosen | matches(self.texts, PADDED)

@@ -1,5 +1,6 @@
 """CSV and its kin: a file's encoding, separator and header. `records` parses the rows."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -82,11 +83,11 @@ def _encoding(stream: BinaryIO) -> str:
         check_bytes(stream.tell())
         sample = stream.read(2**18)
     sample = sample or first
+    with suppress(UnicodeError):
+        if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(sample)[:64]:
+            return "utf-8"
     while sample[-1:] >= b"0" and len(sample) < 2**19 and (more := stream.read(4)):
         sample += more  # So that it ends with a whole character.
-    with suppress(UnicodeError):
-        if "\0" not in sample.decode()[:64]:
-            return "utf-8"
     guesses = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
     best = guesses.best()
     if best is None or best.encoding.startswith("utf"):

@@ -4,6 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 import openpyxl
 import pyarrow as pa
+from openpyxl.styles.numbers import is_datetime
 from openpyxl.utils.escape import unescape
 
 from fedtab.base.settings import suggestion
@@ -102,8 +104,17 @@ def _choose(
 
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs state too few rows, and the rest would be lost.
-    for row in sheet.iter_rows(values_only=True):
-        yield [unescape(c) if type(c) is str and "_x" in c else cell_text(c) for c in row]
+    for row in sheet.iter_rows():
+        yield [_text(cell) for cell in row]
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if type(value) is str:
+        return unescape(value) if "_x" in value else value
+    if type(value) is datetime and value.year == 1900 and is_datetime(cell.number_format) == "time":
+        value = value - datetime(1899, 12, 31)  # More than 24 hours, shown as a time of day.
+    return cell_text(value)
 
 
 def _data_rows(

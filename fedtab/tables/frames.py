@@ -54,7 +54,7 @@ def cell_text(cell: object) -> str:
         return ""
     if isinstance(cell, datetime) and cell.tzinfo is None and cell.time() == time():
         return cell.date().isoformat()
-    text = str(cell.total_seconds() if isinstance(cell, timedelta) else cell)
+    text = f"PT{cell.total_seconds()}S" if isinstance(cell, timedelta) else str(cell)
     return f"{text}0" if _EITHER_WAY.match(text) else text
 
 
@@ -89,7 +89,8 @@ def _source(cells: pa.ChunkedArray) -> Source:
         if not (np.abs(numbers) >= EXACT).any():
             return Plain(numbers)
     if pa.types.is_duration(cells.type):
-        return Plain(cells.to_numpy() / np.timedelta64(1, "s"))
+        seconds = pa.array(cells.to_numpy() / np.timedelta64(1, "s"), from_pandas=True)
+        cells = pa.chunked_array([pc.binary_join_element_wise("PT", seconds.cast("str"), "S", "")])
     try:
         texts = cells.cast(pa.large_string())
     except pa.ArrowException:  # Lists and the like, which no model here can use.
@@ -103,7 +104,7 @@ def _to_series(column: Column, table: Table, to_save: bool) -> "pd.Series[float]
     if column.distinct:
         texts = column.distinct.texts
         # A number would lose the zeros of 042, the bound of <5 and the unit of 74 bhp.
-        is_measure = column.distinct.verbatim & ~matches(texts, r"^[\d.]+$|^\d+:")
+        is_measure = column.distinct.verbatim & ~matches(texts, r"^[\d.]+$|^\d+:|^PT")
         is_code = matches(texts, r"^0\d+$|^\d{16,}$").any() or is_measure.any()
         if to_save and (column.warning or column.unit or is_code or cells.kind == "text"):
             assert column.distinct.written is not None

@@ -1,4 +1,4 @@
-"""Quantities that are more than a numeral: `<5`, `74 bhp` and `14:05`."""
+"""Quantities that are more than a numeral: `<5`, `74 bhp`, `14:05` and `PT90S`."""
 
 from dataclasses import dataclass
 
@@ -9,19 +9,24 @@ import pyarrow.compute as pc
 from fedtab.base.arrays import Doubles
 from fedtab.tables import key
 from fedtab.tables.dates import read_hours
+from fedtab.tables.numerals import as_floats
 from fedtab.tables.table import Indices, Mask, matches
 
 _MEASURE = (
     r"^(?P<bound>[<>]=?|[≤≥])? *(?P<number>[-+\x{2212}]?[.,]?\d(?:[\d.,' \xa0\x{202f}]*\d)?%?)"
     r"[ \xa0]*(?P<unit>[\pL°][\pL\pN/^*·°%. ]{0,15})?$"
 )
+_DURATION = r"^PT(?P<seconds>-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)S$"
+"""ISO 8601, which is how a typed duration is written as text."""
+_SECONDS = {"s": 1, "min": 60, "h": 3600}
 
 
 @dataclass(frozen=True)
 class Measures:
     bare: pa.Array
     """Each text, and of a measure only its numeral."""
-    hours: Doubles
+    times: Doubles
+    """Times of day and durations, in the `unit`. NaN for any other text."""
     chosen: Mask
     """The texts that are measures."""
     unit: str = ""
@@ -36,11 +41,11 @@ def read_measures(
     A censored value is taken at its bound. With `unit` None, the column must show that it holds
     quantities, so that classes such as `<=50K` and `>50K`, or `3` and `3a`, stay words.
     """
-    hours, chosen = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
-    some = rest & matches(texts, r"^[<>≤≥= ]*[-+\x{2212}]?[.,]?\d") if rest.any() else rest
+    times, chosen = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
+    some = rest & matches(texts, r"^([<>≤≥= ]*|PT)[-+\x{2212}]?[.,]?\d") if rest.any() else rest
     if not some.any():
-        return Measures(texts, hours, chosen)
-    hours[some] = read_hours(texts.filter(some))
+        return Measures(texts, times, chosen)
+    times[some], unit_of_time = _times(texts.filter(some), unit)
     bound, number, units = pc.extract_regex(texts.filter(some), _MEASURE).flatten()
     units = pc.utf8_rtrim(units, ".")
     censored, has_unit, lower = matches(bound, "."), matches(units, "."), pc.utf8_lower(units)
@@ -61,5 +66,17 @@ def read_measures(
         fits &= ~censored
     chosen[some] = fits
     bare = pc.replace_with_mask(texts, chosen, number.filter(fits)) if fits.any() else texts
-    shown = unit if (fits & has_unit).any() else "h" if np.isfinite(hours).any() else ""
-    return Measures(bare, hours, chosen | np.isfinite(hours), shown, has_many)
+    shown = unit if (fits & has_unit).any() else unit_of_time
+    return Measures(bare, times, chosen | np.isfinite(times), shown, has_many)
+
+
+def _times(texts: pa.Array, unit: str | None) -> tuple[Doubles, str]:
+    """Unless the unit is known, times of day are in hours and durations in seconds."""
+    hours = read_hours(texts)
+    seconds = as_floats(pc.extract_regex(texts, _DURATION).flatten()[0])
+    if np.isnan(hours).all() and np.isnan(seconds).all():
+        return hours, ""
+    if unit not in _SECONDS:
+        is_duration = unit is not None or np.isfinite(seconds).any() or (hours > 24).any()
+        unit = "s" if is_duration else "h"
+    return np.fmax(np.round(hours * 3600, 6), seconds) / _SECONDS[unit], unit

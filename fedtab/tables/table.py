@@ -18,7 +18,7 @@ Indices = NDArray[np.integer]
 Mask = NDArray[np.bool_]
 EXACT = 2**53
 """From here up, float64 can't tell neighbouring whole numbers apart."""
-PADDED = r"^0\d[\d.]*$"
+PADDED = r"^0\d+(\.\d+)?$"
 """As a category, 042 is neither 42 nor 0042."""
 
 

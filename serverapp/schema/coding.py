@@ -12,7 +12,7 @@ from fedtab.tables.table import unpadded, zeros_matter
 
 _Sites = dict[str, ColumnProfile]
 _FEW_CODES, _COMMON = 8, 0.2
-_RECODE = 'If they mean the same, recode them in a site\'s mapping, as `recode = { "2" = "0" }`.'
+_RECODE = 'If they mean the same, recode them in a site\'s mapping, as `recode = { OLD = "NEW" }`.'
 
 
 def with_zeros_restored(profiles: dict[str, Profile]) -> dict[str, Profile]:

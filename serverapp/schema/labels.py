@@ -147,7 +147,7 @@ def _classes(
             raise FedtabError(f"{name} is the same in every row, so there is nothing to learn.")
         raise FedtabError(
             f"{name} has {'only one' if counts else 'no'} class that a site may name, and needs "
-            "two. A site names a class if min-count of its training rows share it. Add rows, "
+            "two. A site names a class if min-count of its people share it in training. Add rows, "
             "lower min-count at a site, or choose another label."
         )
     task = config.task or ("binary" if len(counts) == 2 else "multiclass")

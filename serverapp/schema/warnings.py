@@ -119,7 +119,8 @@ def _outliers(what: str, name: str, found: _Sites, times: float) -> Iterator[str
             points = sorted(set(numbers.points.tolist()))[
                 1:-1
             ]  # The outer ones may be rounded far.
-            if len(points) > 3 and numbers.std > times * (points[-1] - points[0]):
+            caution = 1 if len(points) > 15 else 100  # A few points may lie close by chance.
+            if len(points) > 1 and numbers.std > caution * times * (points[-1] - points[0]):
                 wide[site] = f"most are from {points[0]:.3g} to {points[-1]:.3g}"
     if wide:
         yield (

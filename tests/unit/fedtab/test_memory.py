@@ -25,6 +25,7 @@ from fedtab.errors import FedtabError
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.learner import Learner
 from fedtab.tables.frames import from_frame
+from fedtab.tables.rules import Rules
 from tests.e2e.harness import BIN
 from tests.tables import Sites
 
@@ -48,7 +49,7 @@ def test_codes_become_the_one_hot_rows(cells, ward_indicator, age_indicator):
         ]
         for ward, age in cells
     ]
-    x = inputs(from_frame(pd.DataFrame(cells, columns=["ward", "age"])), schema)
+    x = inputs(from_frame(pd.DataFrame(cells, columns=["ward", "age"]), Rules()), schema)
     assert np.asarray(x).tolist() == expected
     assert np.asarray(x[np.arange(len(cells))[::-1]]).tolist() == expected[::-1]
 

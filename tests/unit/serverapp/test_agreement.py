@@ -64,7 +64,9 @@ def test_sites_that_save_in_different_styles_give_the_same_schema(tmp_path, firs
     frames = [patients(60, seed) for seed in range(len(styles))]
     clean, mixed = Sites(tmp_path / "1", *frames), Sites(tmp_path / "2", *frames, styles=styles)
     assert mixed.schema() == clean.schema()
-    assert mixed.findings() == clean.findings()
+    found = mixed.findings()
+    found["warnings"] = [text for text in found["warnings"] if "isn't Unicode" not in text]
+    assert found == clean.findings()
     np.testing.assert_array_equal(mixed.splits("a").train.x, clean.splits("a").train.x)
 
 
@@ -206,7 +208,7 @@ def test_a_tiny_site_does_not_change_a_columns_kind(tmp_path, usual, tiny, kind)
         ({"Label": [1] + [0] * 99}, {"Label": [0]}, {}, "only one class that a site may name"),
         ({}, {"Label": [1, 2]}, {"task": "binary"}, "has 3 classes"),
         ({"Label": ["a", "b"]}, {"Label": ["a"]}, {"task": "regression"}, "needs numbers"),
-        (*[{"Label": ["<1"] * 20 + [*range(80)]}] * 2, {}, "20 of 100 cells that don't parse"),
+        (*[{"Label": ["low"] * 20 + [*range(80)]}] * 2, {}, "20 of 100 cells that don't parse"),
         ({}, {}, {"ignore_columns": ("x",)}, "no column is left"),
         ({}, {}, {"label": "y"}, 'no column "y"'),
         ({}, {"Label": [""]}, {}, "empty in every row"),
