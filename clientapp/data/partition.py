@@ -18,6 +18,8 @@ SHARE = 0.1
 """Of the rows, for the test; then of the rest, for validation."""
 SMALL_SITE_SHARE, ENOUGH_ROWS = 0.15, 100
 """A small site sets more of its rows aside, up to this many."""
+_TEST_SHARE_OF_PEOPLE = 0.3
+"""In place of `SMALL_SITE_SHARE`: a score is only as sure as its people are many."""
 MOST_TEST_ROWS = 50_000
 MOST_VALIDATION_ROWS = 20_000
 _MOST_SHARE = 0.4
@@ -116,9 +118,13 @@ def _carve(
 
     A person's stratum is that of their highest row, which keeps a rare positive class in view.
     """
-    _, owners = np.unique(rows if people is None else people[rows], return_inverse=True)
+    owners = np.arange(len(rows))
+    if people is not None:
+        owners = np.unique(people[rows], return_inverse=True)[1]
     heads = int(owners.max(initial=-1)) + 1
-    wanted = max(SHARE * heads, min(SMALL_SITE_SHARE * heads, ENOUGH_ROWS))
+    is_test_of_people = seed[-1] == _TEST and 2 * heads <= len(rows)
+    share = _TEST_SHARE_OF_PEOPLE if is_test_of_people else SMALL_SITE_SHARE
+    wanted = max(SHARE * heads, min(share * heads, ENOUGH_ROWS))
     count = min(most * heads // max(1, len(rows)), round(wanted))
     if people is not None and count < least:  # Fewer could not be scored.
         count = least if least <= _MOST_SHARE * heads else 0

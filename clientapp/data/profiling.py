@@ -59,6 +59,7 @@ def profile_table(
         min_count=policy.min_count,
         person=people.column if people.column in [c.name for c in table.columns] else None,
         train_people=0 if rows.people is None else heads(rows.people[rows.train]),
+        test_people=0 if rows.people is None else heads(rows.people[rows.test]),
         people_across_splits=rows.people_across_splits,
         style=table.style,
     )

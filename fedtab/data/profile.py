@@ -102,6 +102,7 @@ class Profile:
     """The column that tells people apart, unless there is none or the site withholds it."""
     train_people: int = 0
     """0 if each row is another person. Otherwise `min_count` counts people."""
+    test_people: int = 0
     people_across_splits: int = 0
     style: str = ""
     """See `Table.style`."""

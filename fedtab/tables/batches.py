@@ -119,8 +119,10 @@ def _data_rows(batch: Batch, header: Header) -> tuple[Batch, int]:
 def _rows_equal_to(batch: Batch, row: Row) -> Mask:
     equal = np.ones(len(batch.lines), bool)
     for cells, text in zip(batch.columns, row, strict=True):
-        bare = pc.utf8_lower(pc.utf8_trim(cells, " \t\r\n\xa0\ufeff\x00\x1a"))
-        equal &= np.asarray(pc.equal(bare, key(text)))
+        if not key(text)[-1:].isdigit():
+            equal &= ~_ends_in_digit(cells)
+        bare = pc.utf8_lower(pc.utf8_trim(cells.filter(equal), " \t\r\n\xa0\ufeff\x00\x1a"))
+        equal[equal.copy()] = np.asarray(pc.equal(bare, key(text)))
         if not equal.any():
             break
     return equal
@@ -174,18 +176,32 @@ class _Gatherer:
                 return False
             self._mark = marks
         # Codes such as 007, and very long ones, would not survive as numbers.
-        if _has_leading_zeros(cells, characters):
+        if not (marks and self._rows) and _has_leading_zeros(cells):
             return False
-        if (np.isfinite(numbers) & (np.abs(numbers) >= EXACT)).any():
+        if np.isfinite(numbers[np.abs(numbers) >= EXACT]).any():
             return False
         self._numbers[self._rows : self._rows + len(numbers)] = numbers
         self._rows += len(numbers)
         return True
 
 
-def _has_leading_zeros(cells: pa.Array, characters: bytes) -> bool:
-    """By the bytes, since a regular expression would take as long as reading the numbers."""
-    ends = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
-    text, starts = np.frombuffer(characters, np.uint8), ends[:-1][np.diff(ends) > 1]
-    second = text[starts[text[starts] == ord("0")] + 1]
-    return bool(((second >= ord("0")) & (second <= ord("9"))).any())
+def _bytes(cells: pa.Array) -> tuple[Indices, Indices]:
+    """All the cells' bytes, and where each starts. Far quicker to search than texts are."""
+    _, starts, data = cells.buffers()
+    offsets = np.frombuffer(starts, np.int32, len(cells) + 1, 4 * cells.offset)
+    return np.frombuffer(data or b" ", np.uint8), offsets
+
+
+def _are_digits(characters: Indices) -> Mask:
+    return (characters >= ord("0")) & (characters <= ord("9"))
+
+
+def _ends_in_digit(cells: pa.Array) -> Mask:
+    text, offsets = _bytes(cells)
+    return _are_digits(text[offsets[1:] - 1]) & (np.diff(offsets) > 0)
+
+
+def _has_leading_zeros(cells: pa.Array) -> bool:
+    text, offsets = _bytes(cells)
+    first, second = (text.take(offsets[:-1] + place, mode="clip") for place in (0, 1))
+    return bool(((first == ord("0")) & _are_digits(second) & (np.diff(offsets) > 1)).any())

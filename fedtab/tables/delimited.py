@@ -6,7 +6,7 @@ import gzip
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from fedtab.errors import FedtabError
@@ -36,24 +37,30 @@ _DECLARE = 'Save it as "CSV UTF-8", or declare it in a mapping, like `encoding =
 
 
 def read_delimited(path: Path, compressed: bool, rules: Rules, expected: Sequence[str]) -> Table:
-    mapping = rules.mapping
-
     def binary() -> BinaryIO:
         return cast(BinaryIO, gzip.open(path) if compressed else path.open("rb"))
 
-    def text(newline: str | None = "") -> TextIO:
-        return io.TextIOWrapper(binary(), encoding, newline=newline)
-
     with binary() as stream:
-        encoding = mapping.encoding or _encoding(stream)
+        lines = _most_lines(stream)
+        stream.seek(0)
+        encoding = rules.mapping.encoding or _encoding(stream)
     try:
-        with text(newline=None) as stream_of_text:
-            lines = _count_lines(stream_of_text)
+        table = _read(
+            lambda: io.TextIOWrapper(binary(), encoding, newline=""), lines, rules, expected
+        )
     except UnicodeError:
         raise FedtabError(f"the file has bytes that don't fit {encoding}. {_DECLARE}") from None
+    if rules.mapping.encoding or encoding.startswith("utf"):
+        return table
+    guess = f"The file isn't Unicode, and is read as {encoding}, a guess. {_DECLARE}"
+    return replace(table, warnings=(*table.warnings, guess))
+
+
+def _read(text: Callable[[], TextIO], lines: int, rules: Rules, expected: Sequence[str]) -> Table:
+    mapping = rules.mapping
     skipped = (mapping.header_row or 1) - 1
-    with text() as stream_of_text:
-        start = list(islice(stream_of_text, skipped, skipped + SAMPLE_ROWS))
+    with text() as stream:
+        start = list(islice(stream, skipped, skipped + SAMPLE_ROWS))
     start[:1] = [line.removeprefix("\ufeff") for line in start[:1]]
     if start and re.search(r"[\x00-\x08]", start[0]):
         raise FedtabError(f"the file isn't text, Parquet or .xlsx. {_DECLARE}")
@@ -65,8 +72,6 @@ def read_delimited(path: Path, compressed: bool, rules: Rules, expected: Sequenc
     if _has_row_names(header, body, start[ends[header.first_row - 1] :]):
         header = replace(header, names=("", *header.names))
         warnings.append("Each row starts with a row name, as R writes them. These are left out.")
-    if not (mapping.encoding or encoding.startswith("utf")):
-        warnings.append(f"The file isn't Unicode, and is read as {encoding}, a guess. {_DECLARE}")
     widths = Counter(len(row) for row in body if len(row) >= len(header.names))
     width = max(widths, key=widths.__getitem__, default=len(header.names))
     first_line = skipped + ends[header.first_row - 1] + 1
@@ -80,7 +85,6 @@ def _encoding(stream: BinaryIO) -> str:
     """UTF-8, or else the library's guess. Of guesses that are as good, the Western one wins."""
     first = sample = stream.read(2**18)
     while sample and sample.isascii():
-        check_bytes(stream.tell())
         sample = stream.read(2**18)
     sample = sample or first
     with suppress(UnicodeError):
@@ -96,17 +100,19 @@ def _encoding(stream: BinaryIO) -> str:
     return _WESTERN if any(_WESTERN in names for names in equals) else best.encoding
 
 
-def _count_lines(text: TextIO) -> int:
-    """Decode it all once, which also applies the limits before memory is spent."""
-    lines, size = 0, 0
-    while block := text.read(BLOCK):
-        ends = block.count("\n")
-        if len(block) == BLOCK and not ends:
-            raise too_long(lines + 1)
-        lines, size, last = lines + ends, size + len(block), block[-1]
+def _most_lines(stream: BinaryIO) -> int:
+    """Counting them first applies the limits before memory is spent."""
+    lines = 1
+    while read := stream.read(BLOCK):
+        block = read.replace(b"\0", b"")  # Between CR and LF, in UTF-16.
+        ends = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        ends += block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0
+        if len(read) == BLOCK and not ends:
+            raise too_long(lines)
+        lines += ends
         check_rows(lines - SAMPLE_ROWS)
-        check_bytes(size)
-    return lines + (size > 0 and last != "\n")
+        check_bytes(stream.tell())
+    return lines
 
 
 def _sample(lines: Sequence[str], separator: str) -> tuple[list[Row], list[int]]:

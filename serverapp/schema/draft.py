@@ -123,7 +123,7 @@ def _ends(found: list[ColumnProfile], part: str) -> tuple[float, float] | None:
 
 def _doubts(found: list[ColumnProfile]) -> Iterator[str]:
     if codes := sorted({code for column in found for code in column.far_off}, key=float):
-        yield "These values are far from the rest. If they stand for no value:"
+        yield "Some values are far off. If they stand for no value, narrow the bounds and add"
         yield f"missing = [{', '.join(codes)}]"
     if any(column.marker == "NA" for column in found):
         yield "NA counts as missing. If it is a value, add it to the categories."

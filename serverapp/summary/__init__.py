@@ -106,6 +106,7 @@ def _sites(record: Record, task: Task | None) -> dict[str, Any]:
         sites[name] = {
             "train_rows": profile.train_rows if profile else None,
             "train_people": (profile.train_people or None) if profile else None,
+            "test_people": (profile.test_people or None) if profile else None,
             **_results(assessment, task),
             "rounds": len(present.get(name, ())),
             "round_spans": _spans(present.get(name, ())),

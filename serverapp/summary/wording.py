@@ -68,8 +68,11 @@ def outcome(summary: Summary) -> str:
         return "No site had enough held-back rows to score the model on, so its quality is unknown."
     metric = headline["metric"]
     value, baseline = figure(metric, headline["value"]), figure(metric, headline["baseline"])
+    tested = [site for site in summary["sites"].values() if site["test_rows"]]
+    people = sum(site.get("test_people") or site["test_rows"] for site in tested)
+    whose = f" of {people:,} people" if any(site.get("test_people") for site in tested) else ""
     rows = {
-        "test": f"{counted(headline['rows'], 'test row')} that it never saw in training",
+        "test": f"{counted(headline['rows'], 'test row')}{whose} that it never saw in training",
         "server": f"the coordinator's {counted(headline['rows'], 'validation row')}",
         "validation": f"the {counted(headline['rows'], 'validation row')} that it was chosen on",
     }[headline["source"]]

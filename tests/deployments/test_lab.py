@@ -158,6 +158,24 @@ def test_a_site_s_policy_holds_at_once_and_no_run_config_overrides_it(lab):
         policy.write_text(original)
 
 
+def test_a_site_pins_a_study_and_keeps_it_with_its_model(lab):
+    site, study = lab.sites[0], 'columns.c.kind = "ignore"\ncolumns.a.missing = [-9]\n'
+    original = (site.kit / "policy.toml").read_text()
+    for host in (site.host, lab.host):
+        (host.folder / "s.toml").write_text(study)
+    (site.kit / "mapping.toml").write_text('withhold = ["c"]')
+    try:
+        site.host.run("fedtab", "site", "pin", site.name, "s.toml")
+        assert "study = " in site.host.run("fedtab", "site", "check", site.name).stdout
+        assert re.search(r'"basel".*pins the study', lab.refusal())
+        run_id = summary_of(lab.train('study="s.toml"'))["run_id"]
+    finally:
+        (site.kit / "policy.toml").write_text(original)
+        (site.kit / "mapping.toml").unlink()
+    assert '"c"' not in json.dumps(site.audit(run_id))
+    assert fedtab.load(site.kit / "state" / "models" / run_id).reader.study.text == study
+
+
 def test_status_warns_of_expiry_and_a_running_gateway_takes_up_the_renewal(lab):
     def served():
         site = lab.sites[0]

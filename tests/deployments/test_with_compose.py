@@ -205,6 +205,22 @@ class TestOneMachine:
             docker(*neighbour, coordinator["Image"], "python", "-c", POST, "/ca.crt", url) == "403"
         )
 
+    def test_the_study_and_the_mappings_reach_their_containers(self, demo):
+        data = demo.folder / "data" / "digits"
+        column = (data / "client_data" / "client_1.csv").read_text().partition(",")[0]
+        (data / "study.toml").write_text("select.Label = [0, 1]")
+        for site in ("client_1", "client_2"):
+            (data / "client_data" / f"{site}.toml").write_text(f'withhold = ["{column}"]')
+        for scaling in (data / "server_data").glob("*.npy"):
+            scaling.unlink()
+        demo.run("fedtab", "down")
+        build_and_start(demo, "fedtab", "up", "--compose")
+        demo.run("flwr", "run", ".", "local-deployment", "--stream", "-c", ROUNDS)
+
+        (run,) = (demo.folder / "runs").iterdir()
+        assert sorted(summary_of(run)["classes"]) == ["0", "1"]
+        assert f'"{column}"' not in (run / "schema.json").read_text()
+
 
 @pytest.fixture(scope="class")
 def address(build_settings):

@@ -22,6 +22,7 @@ from deploy.services import gateway
 from deploy.site import kit_zip, lifecycle
 from fedtab.errors import FedtabError, UsageError
 from fedtab.protocol.bundle import code_digest
+from fedtab.training.config import load_study
 
 ODD = 'St. "Mary\'s" $HOME'
 
@@ -237,3 +238,17 @@ def test_all_mistakes_in_a_policy_are_told_at_once_with_a_guess(kit):
 def test_a_new_policy_file_explains_its_rules(kit):
     text = (kit.folder / "policy.toml").read_text()
     assert all(f"# {key}: " in text for key in ("code", "min-count", "min-rows"))
+
+
+def test_kits_made_with_a_study_carry_it_and_pin_it(tmp_path):
+    (study := tmp_path / "s.toml").write_text('label = "y"  # agreed')
+    lab = membership.init(tmp_path / "lab", "fl.example.org", ["a"], [], "", study)
+    for path in (lab.kit_zip("a"), membership.add_site(lab, "b")):
+        kit = kit_zip.open_kit(path)
+        assert kit.study.read_text() == lab.usual_study().read_text() == study.read_text()
+        assert kit.policy().study == load_study(study).digest
+
+    study.write_text('lable = "y"')
+    with pytest.raises(UsageError, match="line 1"):
+        membership.init(tmp_path / "other", "fl.example.org", ["a"], [], "", study)
+    assert not (tmp_path / "other").exists()

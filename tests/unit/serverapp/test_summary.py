@@ -145,7 +145,7 @@ def test_every_field_that_a_site_sends_is_on_the_list_of_what_left():
         ColumnProfile: "name cells missing distinct whole parts counts reveals_label is_copy "
         "is_identifier declared far_off is_padded unit date_order marker warning",
         Profile: "train_rows label columns header spellings validation_rows test_rows left_out "
-        "warnings remarks min_count person train_people people_across_splits style",
+        "warnings remarks min_count person train_people test_people people_across_splits style",
         Update: "validation weights rows train_loss second_moment gradient prototypes",
         Scores: "rows loss classes confusion histogram errors",
         Assessment: "min_count test validation comparison not_compared unknown_labels importance "
