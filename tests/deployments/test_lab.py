@@ -8,6 +8,7 @@ import zipfile
 
 import h5py
 
+import fedtab
 from tests.deployments.labs import GATEWAY, LAB, TABLE
 from tests.e2e.harness import BIN, history_of, summary_of, wait_for
 
