@@ -154,7 +154,7 @@ class _Written:
                 warning = (
                     "has two-digit years, which are read as 1969 to 2068, so some lie in the "
                     f"future ({first(future)}). If they are earlier, declare the earliest that "
-                    "they can be, as `first-year = 1930`."
+                    "they can be, as `first-year = 1930` in the study or a mapping."
                 )
         if self.measures.has_many_units:
             warning = (
