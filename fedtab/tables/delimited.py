@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from fedtab.errors import FedtabError
 from fedtab.tables.batches import gather, too_long
@@ -29,9 +28,9 @@ _SEPARATORS = "\t;,|"
 """If two fit equally well, the earlier wins: commas also occur in numbers and names."""
 _WESTERN = "cp1252"
 _ENCODINGS = [
-    *("utf_8", "utf_16", "utf_16_be", "utf_16_le", "utf_32", _WESTERN, "cp1250", "cp1251"),
-    *("cp932", "cp949", "gb18030", "cp950", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
-    "cp874",
+    *("utf-8", "utf-16", "utf-16-be", "utf-16-le", "utf-32"),
+    *(f"cp{number}" for number in range(1250, 1259)),
+    *("cp874", "cp932", "cp949", "cp950", "gb18030"),
 ]
 _DECLARE = 'Save it as "CSV UTF-8", or declare it in a mapping, like `encoding = "cp1250"`.'
 
@@ -82,22 +81,27 @@ def _read(text: Callable[[], TextIO], lines: int, rules: Rules, expected: Sequen
 
 
 def _encoding(stream: BinaryIO) -> str:
-    """UTF-8, or else the library's guess. Of guesses that are as good, the Western one wins."""
-    first = sample = stream.read(2**18)
-    while sample and sample.isascii():
-        sample = stream.read(2**18)
-    sample = sample or first
-    with suppress(UnicodeError):
-        if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(sample)[:64]:
+    """UTF-8, or else chardet's guess, in which a close call goes to the Western code page."""
+    blocks = iter(lambda: stream.read(2**18) + stream.readline(2**12), b"")
+    sample = next((block for block in blocks if not block.isascii() or b"\0" in block[:4]), b"")
+    if b"\0" not in sample[:64]:
+        with suppress(UnicodeError):
+            codecs.getincrementaldecoder("utf-8")().decode(sample)
             return "utf-8"
-    while sample[-1:] >= b"0" and len(sample) < 2**19 and (more := stream.read(4)):
-        sample += more  # So that it ends with a whole character.
-    guesses = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
-    best = guesses.best()
-    if best is None or best.encoding.startswith("utf"):
-        return best.encoding if best else "utf-8"
-    equals = (guess.could_be_from_charset for guess in guesses if guess.chaos <= best.chaos)
-    return _WESTERN if any(_WESTERN in names for names in equals) else best.encoding
+        # Among a table's numbers and repeats, the few words that tell would be lost.
+        words = set(re.findall(rb"[@-~\x80-\xff]{3,}", sample))
+        sample = b"\n".join(sorted(word for word in words if not word.isascii()))
+    import chardet
+
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        compat_names=False,
+        include_encodings=_ENCODINGS,
+        empty_input_encoding=_WESTERN,
+    )
+    best = max(guesses, key=lambda g: g["confidence"] * (1.5 if g["encoding"] == _WESTERN else 1))
+    return best["encoding"] or _WESTERN
 
 
 def _most_lines(stream: BinaryIO) -> int:

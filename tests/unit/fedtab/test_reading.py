@@ -141,13 +141,24 @@ def test_size_limits_hold_for_what_a_file_unpacks_to(saved, monkeypatch):
     ("encoding", "words"),
     [
         ("cp1252", ["Größe", "l\u2019été", "5 °C", "€", "Ærø", "año"]),
+        ("cp1252", ["décédé", "guéri"]),
+        ("cp1252", ["Zürich", "Genève", "Köln"]),
+        ("cp1252", ["µg/l", "°C", "from £5"]),
+        ("cp950", ["臺北", "高雄", "男性", "女性"]),
+        ("cp1255", ["ירושלים", "חיפה"]),
+        ("cp874", ["กรุงเทพ", "เชียงใหม่", "ชาย", "หญิง"]),
+        ("utf-16", ["東京都"]),
+        ("utf-16-le", ["plain"]),
+        ("utf-32", ["Köln"]),
         ("cp1250", ["Łódź", "Wrocław", "Białystok", "Gdańsk", "mężczyzna"]),
         ("cp1251", ["Москва", "Новосибирск", "мужской", "женский"]),
         ("cp932", ["東京都", "大阪府", "はい", "いいえ", "ありがとう"]),
     ],
 )
 @pytest.mark.filterwarnings("ignore:The file isn't Unicode")
-def test_windows_code_pages(saved, encoding, words):
+@pytest.mark.parametrize("repeats", [1, 1000])
+def test_encodings(saved, encoding, words, repeats):
+    words = words * repeats
     text = "n,word\n" + "".join(f"{n},{word}\n" for n, word in enumerate(words))
     assert read_table(saved(text.encode(encoding)))["word"].tolist() == words
 
