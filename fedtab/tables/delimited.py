@@ -1,19 +1,18 @@
 """CSV and its kin: a file's encoding, separator and header. `records` parses the rows."""
 
-import codecs
 import csv
 import gzip
 import io
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
+import chardet
 import numpy as np
 
 from fedtab.errors import FedtabError
@@ -26,9 +25,9 @@ from fedtab.tables.table import Table
 
 _SEPARATORS = "\t;,|"
 """If two fit equally well, the earlier wins: commas also occur in numbers and names."""
-_WESTERN = "cp1252"
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32")
 _ENCODINGS = [
-    *("utf-8", "utf-16", "utf-16-be", "utf-16-le", "utf-32"),
+    *_UNICODE,
     *(f"cp{number}" for number in range(1250, 1259)),
     *("cp874", "cp932", "cp949", "cp950", "gb18030"),
 ]
@@ -49,7 +48,7 @@ def read_delimited(path: Path, compressed: bool, rules: Rules, expected: Sequenc
         )
     except UnicodeError:
         raise FedtabError(f"the file has bytes that don't fit {encoding}. {_DECLARE}") from None
-    if rules.mapping.encoding or encoding.startswith("utf"):
+    if rules.mapping.encoding or encoding in _UNICODE:
         return table
     guess = f"The file isn't Unicode, and is read as {encoding}, a guess. {_DECLARE}"
     return replace(table, warnings=(*table.warnings, guess))
@@ -81,27 +80,14 @@ def _read(text: Callable[[], TextIO], lines: int, rules: Rules, expected: Sequen
 
 
 def _encoding(stream: BinaryIO) -> str:
-    """UTF-8, or else chardet's guess, in which a close call goes to the Western code page."""
-    blocks = iter(lambda: stream.read(2**18) + stream.readline(2**12), b"")
-    sample = next((block for block in blocks if not block.isascii() or b"\0" in block[:4]), b"")
-    if b"\0" not in sample[:64]:
-        with suppress(UnicodeError):
-            codecs.getincrementaldecoder("utf-8")().decode(sample)
-            return "utf-8"
-        # Among a table's numbers and repeats, the few words that tell would be lost.
-        words = set(re.findall(rb"[@-~\x80-\xff]{3,}", sample))
-        sample = b"\n".join(sorted(word for word in words if not word.isascii()))
-    import chardet
-
-    guesses = chardet.detect_all(
-        sample,
-        ignore_threshold=True,
-        compat_names=False,
-        include_encodings=_ENCODINGS,
-        empty_input_encoding=_WESTERN,
-    )
-    best = max(guesses, key=lambda g: g["confidence"] * (1.5 if g["encoding"] == _WESTERN else 1))
-    return best["encoding"] or _WESTERN
+    """chardet's guess, from the file's start and its first block that holds more than ASCII."""
+    sample = stream.read(2**16)
+    if sample.isascii():
+        blocks = iter(partial(stream.read, 2**16), b"")
+        sample += next((block for block in blocks if not block.isascii()), b"")
+    sample += stream.read(4)  # The rest of a character.
+    guess = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+    return guess["encoding"] or "utf-8"
 
 
 def _most_lines(stream: BinaryIO) -> int:

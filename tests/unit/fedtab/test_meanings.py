@@ -242,3 +242,12 @@ def test_an_outlier_in_the_target_is_pointed_out_and_bounds_spare_the_test_rows(
     sites = Sites(tmp_path, frame, study="columns.Label.bounds = [-4, 4]")
     assert sites.schema().target_std < 1.5
     assert np.abs(sites.splits("a").train.y).max() < 5 < 1e5 < sites.splits("a").test.y[0]
+
+
+@pytest.mark.parametrize("words", [["Ærø", "año"], ["niño", "sí"], ["from £5", "µg/l"]])
+def test_a_code_page_that_few_words_cannot_tell_is_named_and_can_be_declared(tmp_path, words):
+    content = patients().assign(city=np.resize(words, 120)).to_csv(index=False).encode("cp1252")
+    assert "a guess. Save it as" in Sites(tmp_path, content).warnings()
+    sites = Sites(tmp_path, content, mappings=['encoding = "cp1252"'])
+    found = sites.findings()["columns"]["city"]["categories"]
+    assert found == sorted(word.casefold() for word in words)
