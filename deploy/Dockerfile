@@ -38,6 +38,6 @@ RUN chmod 755 /root \
         apt-get update && apt-get install -y --no-install-recommends nginx-light \
         && rm -rf /var/lib/apt/lists; \
     fi
+USER 10001:10001
 COPY --from=libraries /opt/venv /opt/venv
 COPY --from=sources /opt/fedtab /opt/fedtab
-USER 10001:10001

@@ -23,3 +23,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if (folder := item.path.parent.name) in ("e2e", "deployments", "browser"):
             item.add_marker(pytest.mark.xdist_group(folder))
+        if _needs_image(item):
+            item.add_marker(pytest.mark.timeout(1500))
+    items.sort(key=lambda item: (item.path.parent.name != "deployments", _needs_image(item)))
+
+
+def _needs_image(item):
+    """Such a test may have to wait for the build, so it comes last among the deployments."""
+    return "build_settings" in item.fixturenames

@@ -115,7 +115,6 @@ def containers(demo):
     return found.pop("coordinator"), [found[name] for name in sorted(found)]
 
 
-@pytest.mark.timeout(1500)
 class TestOneMachine:
     def test_the_shipped_file_trains_through_flwr_run(self, demo):
         demo.run("flwr", "run", ".", "local-deployment", "--stream", "-c", ROUNDS)
@@ -252,7 +251,6 @@ def host(build_settings, with_plugin, address, tmp_path_factory):
         remove_what_is_left(host)
 
 
-@pytest.mark.timeout(1500)
 class TestLabInContainers:
     def train(self, host, out, status=0):
         return host.run("fedtab", "run", "--on", "study", "--out", out, "-c", ROUNDS, status=status)

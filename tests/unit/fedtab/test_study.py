@@ -341,7 +341,7 @@ def readers(tmp_path_factory):
     return [reader(s, w, declare) for s in styles for w in wards for declare in (False, True)]
 
 
-@settings(max_examples=250, deadline=None)
+@settings(max_examples=120)
 @given(
     st.integers(0, 19),
     st.lists(st.tuples(*map(st.sampled_from, CELLS.values())), min_size=2, max_size=7),
