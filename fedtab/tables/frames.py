@@ -116,4 +116,4 @@ def _to_series(column: Column, table: Table, to_save: bool) -> "pd.Series[float]
         if cells.words or cells.dates or is_code or not (cells.numbers or cells.infinite):
             return pd.Series(texts.take(column.codes), dtype="str")
     whole = (np.abs(numbers) < EXACT).all() and (numbers == np.floor(numbers)).all()
-    return pd.Series(numbers.astype(np.int64) if whole else numbers)
+    return pd.Series(numbers.astype(np.int64) if whole else numbers, copy=False)
