@@ -63,8 +63,6 @@ def study(tmp_path_factory):
         study.run("fedtab", "site", "approve", "south")
         yield study
     finally:
-        # nginx overwrites its environment, by which `clean_up` knows our processes.
-        study.start("fedtab", "lab", "down", "lab").communicate(timeout=120)
         study.clean_up()
 
 

@@ -101,6 +101,11 @@ class Checkout:
 
     def clean_up(self):
         self.start("fedtab", "down").communicate(timeout=120)
-        for process in self.processes():
+        left = self.processes()
+        # nginx overwrites its environment, mark and all, so it is known only by its parent.
+        for process in left.copy():
+            with suppress(psutil.Error):
+                left += process.children(recursive=True)
+        for process in left:
             with suppress(psutil.Error):
                 process.kill()
