@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
+from deploy.services.processes import end_all
 from fedtab.training.learning import scored_weights
 from serverapp.storage.checkpoint import Checkpoints
 
@@ -101,11 +102,5 @@ class Checkout:
 
     def clean_up(self):
         self.start("fedtab", "down").communicate(timeout=120)
-        left = self.processes()
-        # nginx overwrites its environment, mark and all, so it is known only by its parent.
-        for process in left.copy():
-            with suppress(psutil.Error):
-                left += process.children(recursive=True)
-        for process in left:
-            with suppress(psutil.Error):
-                process.kill()
+        # nginx overwrites its environment, mark and all, so it ends only as a descendant.
+        end_all(self.processes(), patience=0)
