@@ -22,11 +22,12 @@ $(VENV)/.installed: pyproject.toml requirements/dev.txt
 	@echo Installing the libraries, which takes a minute or two
 	@if $(PIP) config list | grep -E '^[^=]*(index|links|proxy|cert|trusted)' >/dev/null; then \
 		$(PIP) install --quiet --no-deps --no-compile -r requirements/dev.txt -e . && \
-		{ $(VENV)/bin/python -W ignore -m compileall -qq -j0 $(VENV)/lib || true; }; \
+		{ $(VENV)/bin/python -W ignore -m compileall -qq -j0 -x /tests/ $(VENV)/lib || true; }; \
 	else \
 		$(PIP) install --quiet $(UV_PIN) && $(VENV)/bin/uv pip install --quiet --python $(VENV) \
 			--compile-bytecode -r requirements/dev.txt -e .; \
 	fi
+	$(VENV)/bin/python -m compileall -q fedtab serverapp clientapp deploy
 	touch $@
 
 # Pin again after a change to the dependencies in pyproject.toml.
@@ -34,4 +35,4 @@ COMPILE := $(VENV)/bin/uv pip compile pyproject.toml --quiet --universal --pytho
 	--no-annotate --custom-compile-command 'make lock'
 lock:
 	$(COMPILE) -o requirements/runtime.txt
-	$(COMPILE) -o requirements/dev.txt --extra simulation --group dev -c requirements/runtime.txt
+	$(COMPILE) -o requirements/dev.txt --all-extras --group dev -c requirements/runtime.txt

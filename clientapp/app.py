@@ -12,7 +12,7 @@ from clientapp.handlers import respond
 from clientapp.release import ClearRelease, Release
 from clientapp.site import Site
 from fedtab.networks import isolate_keras
-from fedtab.protocol.messages import Request
+from fedtab.protocol.messages import Origin, Request
 from fedtab.protocol.policy import Policy
 from fedtab.protocol.transport import TTL_MARGIN, pack, unpack
 
@@ -25,6 +25,7 @@ def _reply(kind: type[Request[Any]], message: Message, context: Context) -> Mess
     try:
         site = Site.of(context.node_config, context.run_id, message.metadata.ttl - TTL_MARGIN)
         release = replace(site, is_private=kind.is_private).release
+        site = replace(site, origin=unpack(Origin, message.content, 1, Origin(site.run)))
         return Message(pack(*respond(site, unpack(kind, message.content))), reply_to=message)
     except Exception as error:
         code, reason = release.refusal(error)

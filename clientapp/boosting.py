@@ -113,7 +113,7 @@ class Grower:
 
     def _loss(self, y: Floats, logits: Array) -> float:
         task, blocks = self._task, self._blocks(len(y))
-        return sum(float(task.row_losses(y[b], task.linked(logits[b])).sum()) for b in blocks)
+        return sum(task.total_loss(y[b], task.linked(logits[b])) for b in blocks)
 
     def _blocks(self, rows: int) -> Iterator[slice]:
         step = max(1, _CELLS_AT_ONCE // self._task.outputs)

@@ -69,6 +69,7 @@ def _finish(request: Finish, site: Site, table: SiteTable) -> Assessment:
 
     splits = table.split(request.job.table, request.job.schema)
     keep_model(request, site.model_folder)
+    table.remember(site.origin.run, splits, request.job.schema)
     return assess(request, splits, site)
 
 

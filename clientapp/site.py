@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from clientapp.data.snapshots import snapshot
 from clientapp.data.table import SiteTable
 from clientapp.release import ClearRelease, MaskedRelease, PrivateRelease, Release
 from clientapp.release.masker import Masker
@@ -14,8 +15,9 @@ from clientapp.release.vault import Vault
 from fedtab.base.settings import keys, parse
 from fedtab.errors import FedtabError
 from fedtab.protocol.bundle import code_digest, read_folder
+from fedtab.protocol.messages import Origin
 from fedtab.protocol.policy import Policy
-from fedtab.tables.layout import site_files
+from fedtab.tables.layout import KEPT, has_query, site_files
 
 _tables: dict[Path, SiteTable] = {}
 """One entry, except in a simulation, where a process stands in for several sites."""
@@ -40,6 +42,7 @@ class Site:
     """A secret that takes the place of the run's seed in a masked round."""
     is_private: bool = False
     """Whether the present request is of a run under epsilon."""
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def release(self) -> Release:
@@ -79,9 +82,13 @@ class Site:
 
     def table(self) -> SiteTable:
         """As the file is now. It is read again only if it, its mapping or the policy changed."""
-        known, wanted = _tables.get(self.data), (self.policy, self.mapping)
-        if not (known and (known.policy, known.mapping) == wanted and known.is_current()):
-            _tables[self.data] = SiteTable(self.data, *wanted)
+        kept = self.state / KEPT if self.state else None
+        path, mapping = self.data, self.mapping
+        if has_query(self.data):
+            path, mapping = snapshot(self.data, kept, self.origin), self.data
+        known, wanted = _tables.get(self.data), (path, self.policy, mapping, kept)
+        if not (known and known.arguments == wanted and known.is_current()):
+            _tables[self.data] = SiteTable(*wanted)
         return _tables[self.data]
 
 

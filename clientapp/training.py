@@ -22,7 +22,7 @@ from fedtab.protocol.plan import Plan
 from fedtab.protocol.policy import Policy
 from fedtab.protocol.rounds import Instruction, Update
 from fedtab.protocol.trees import TreeUpdate
-from fedtab.strategies import STRATEGIES
+from fedtab.strategies import strategy_of
 from fedtab.strategies.strategy import Trained
 from fedtab.tasks import task_of
 from fedtab.tasks.task import Scoring
@@ -64,6 +64,8 @@ def _validated(request: Train, splits: Splits, policy: Policy) -> Update:
     if np.isfinite(predicted).all():
         how = Scoring(None, policy.min_count, sharp=False, people=checks.people, intervals=False)
         validation = task.score(checks.y, predicted, how)
+    if validation and job.schema.class_weights:  # Or the choice of the round would undo them.
+        validation = replace(validation, loss=task.total_loss(checks.y, predicted))
     return Update(validation, rows=len(splits.train), trees=tried if validation else TreeUpdate())
 
 
@@ -71,12 +73,13 @@ def _with_network(
     update: Update, request: Train, rows: Rows, policy: Policy, rng: np.random.Generator
 ) -> Update:
     plan, learner = request.job.plan, Blend(request.job).learner
-    fit = descend(learner, plan, request.instruction, rows, rng, policy.min_batch)
+    weights = request.job.schema.class_weights
+    fit = descend(learner, plan, request.instruction, rows, rng, policy.min_batch, weights)
     second_moment = fit.second_moment if plan.shared_second_moment else None
     update = replace(update, weights=fit.weights, train_loss=fit.loss, second_moment=second_moment)
     embed = partial(learner.embed, fit.weights)
     trained = Trained(rows, fit.gradient, embed, learner.most_rows, policy.min_count, rng)
-    return STRATEGIES[plan.strategy].report(update, request.instruction, trained)
+    return strategy_of(plan).report(update, request.instruction, trained)
 
 
 def round_generator(seed: int, site: str, round_number: int) -> np.random.Generator:
@@ -91,20 +94,24 @@ def descend(
     rows: Rows,
     rng: np.random.Generator,
     min_batch: int = 1,
+    class_weights: tuple[float, ...] = (),
 ) -> Fit:
     """Do one round's local steps."""
     l2: Floats | float = 0.0
     if plan.penalty:
         hidden = plan.penalty * instruction.hidden_penalty
         l2 = learner.by_path(linear=plan.penalty, pieces=plan.piece_penalty, hidden=hidden)
+    strategy = strategy_of(plan)
     descent = Descent(
         plan.learning_rate,
         l2,
-        STRATEGIES[plan.strategy].proximal_mu,
+        strategy.proximal_mu,
         instruction.control_variate,
         instruction.second_moment,
         instruction.round * plan.local_steps if plan.shared_second_moment else 0,
         instruction.prototypes,
+        strategy.prototype_weight,
+        class_weights,
     )
     # An epoch's last batch is what is left over, which a chosen batch size can make a single row.
     allowed = (batch for batch in batches(plan, len(rows), rng) if len(batch) >= min_batch)

@@ -1,20 +1,45 @@
 """The library under both apps: tables, schema, model, metrics, messages and prediction.
 
-`read_table` and `load` are the public API. They import their libraries when first called.
+What `__all__` names is the public API. Its libraries are imported when it is first used.
 """
 
 import warnings
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fedtab.errors import FedtabError, RunError, UsageError
+
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from fedtab.api import Findings, check, train
     from fedtab.prediction import Model
 
-__all__ = ["__version__", "load", "read_table"]
+__all__ = [
+    "FedtabError",
+    "Findings",
+    "Model",
+    "RunError",
+    "UsageError",
+    "__version__",
+    "check",
+    "load",
+    "read_table",
+    "train",
+]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'fedtab' has no attribute {name!r}")
+    return getattr(import_module("fedtab.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def read_table(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class FedtabError(Exception):
@@ -15,6 +16,16 @@ class UsageError(FedtabError):
 
 class MappingError(UsageError):
     """A fault in a site's mapping. Its text may name a withheld column, so it stays at the site."""
+
+
+class DatabaseError(MappingError):
+    """Its text may quote the query or a cell, so it stays at the site too."""
+
+
+class RunError(FedtabError):
+    """A run that Python started has failed. `folder` has its report, if it got so far."""
+
+    folder: Path | None = None
 
 
 class PublicError(FedtabError):

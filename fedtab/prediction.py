@@ -2,15 +2,19 @@
 
 import json
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from fedtab.base.arrays import Array, Floats
+from fedtab.base.command import Command
 from fedtab.base.files import expanded
 from fedtab.data.encoding import inputs
 from fedtab.data.inputs import Inputs, Matrix
@@ -25,18 +29,47 @@ from fedtab.tasks.survival import Survival
 from fedtab.tasks.task import Task
 
 _BATCH_ROWS, _BATCH_CELLS = 4096, 2**23
+NewRows = pd.DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Model:
-    """`predict`, `predict_proba`, `predict_survival`, `explain`, `classes` and `threshold` are
-    public."""
+    """A finished run. What docs/python.md lists of it is public."""
 
     path: Path
     reader: RowReader
     threshold: float | None = None
     """With two classes, the second is predicted from this probability up."""
     person: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return read_summary(self.folder)
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """A row for each round. Empty for a site's copy of the model, which has none."""
+        path = self.folder / "history.csv"
+        return pd.read_csv(path) if path.exists() else pd.DataFrame(columns=["round"])
+
+    def export_onnx(self, path: str | PathLike[str]) -> None:
+        """As `fedtab export --onnx` does."""
+        with Command() as command:
+            command.run("export", self.folder, f"--onnx={expanded(path)}")
+
+    def __repr__(self) -> str:
+        return (
+            f"<fedtab run {quote(self.folder)}: {self.schema.task} of {quote(self.schema.label)}>"
+        )
+
+    def _repr_html_(self) -> str | None:
+        from fedtab.report.notebook import display
+
+        return display(self.summary, self.folder) if "headline" in self.summary else None
 
     @property
     def schema(self) -> Schema:
@@ -61,27 +94,27 @@ class Model:
                 return np.array(values)
         return np.array(names, object)
 
-    def predict(self, frame: pd.DataFrame) -> Array:
+    def predict(self, frame: NewRows) -> Array:
         """One label, one value in the target's units, or one risk, for each row."""
         found = self.task.predictions(self.outputs(self._encoded(frame)), self.threshold)
         return np.asarray(self.classes[found]) if self.task.has_classes else found
 
-    def predict_proba(self, frame: pd.DataFrame) -> Floats:
+    def predict_proba(self, frame: NewRows) -> Floats:
         """Shape [rows, classes], in the order of `classes`."""
         if not self.task.has_classes:
             raise UsageError(f"a {self.schema.task} model gives no probabilities. Use predict.")
         return self.outputs(self._encoded(frame))
 
-    def predict_survival(self, frame: pd.DataFrame, times: ArrayLike | None = None) -> Array:
+    def predict_survival(self, frame: NewRows, times: ArrayLike | None = None) -> Array:
         """The chance of no event by each of the times [rows, times]; by default, the horizon."""
         asked, cautions = self.checked_times(times)
         for warning in cautions:
             warnings.warn(warning, stacklevel=2)
         return self.survival(self.outputs(self._encoded(frame)), asked)
 
-    def explain(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def explain(self, frame: NewRows) -> pd.DataFrame:
         """What each column adds to each row's prediction, against the average row."""
-        found = self.contributions(self._encoded(frame))
+        found = self.contributions(self._encoded(frame := _framed(frame)))
         return pd.DataFrame(found, frame.index, list(self.schema.groups))
 
     def checked_times(self, times: ArrayLike | None) -> tuple[Array, list[str]]:
@@ -120,13 +153,8 @@ class Model:
             result[rows] = outputs
         return result
 
-    def _encoded(self, frame: pd.DataFrame) -> Inputs:
-        if not isinstance(frame, pd.DataFrame):
-            raise UsageError(
-                f"the rows must be a pandas DataFrame, not {type(frame).__name__}. "
-                "fedtab.read_table(path) gives one."
-            )
-        table, cautions = self.reader.checked(from_frame(frame, self.reader.rules()))
+    def _encoded(self, frame: NewRows) -> Inputs:
+        table, cautions = self.reader.checked(from_frame(_framed(frame), self.reader.rules()))
         for warning in cautions:
             warnings.warn(warning, stacklevel=3)
         return inputs(table, self.schema)
@@ -135,6 +163,32 @@ class Model:
     def _network(self) -> bytes:
         with failing_to(f"read {quote(self.path)}"):
             return self.path.read_bytes()
+
+
+def _framed(rows: object) -> pd.DataFrame:
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    records = [dict(rows)] if isinstance(rows, Mapping | pd.Series) else rows
+    if isinstance(records, list | tuple) and all(isinstance(row, Mapping) for row in records):
+        if any(pd.api.types.is_list_like(cell) for row in records for cell in row.values()):
+            raise UsageError(
+                "a dict is one row, so no value can be a list. Use pd.DataFrame(rows)."
+            )
+        return pd.DataFrame([*map(dict, records)], dtype=object)
+    raise UsageError(
+        f"the rows must be a pandas DataFrame, a dict or a list of dicts, not "
+        f"{type(rows).__name__}. fedtab.read_table(path) gives a DataFrame."
+    )
+
+
+def read_summary(run: Path) -> dict[str, Any]:
+    path = run / "summary.json"
+    try:
+        with failing_to(f"read {quote(path)}", UsageError):
+            return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        advice = "Have `fedtab report RUN` write it again."
+        raise FedtabError(f"{quote(path)} is damaged. {advice}") from None
 
 
 def load(run: Path) -> Model:

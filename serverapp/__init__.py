@@ -1,1 +1,1 @@
-"""The coordinator: ServerApp, round loop, strategies, checkpoints and report."""
+"""The coordinator: the ServerApp, a run's steps, its checkpoints and its summary."""

@@ -5,6 +5,7 @@ import os
 import platform
 import tomllib
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,12 +18,13 @@ from flwr.serverapp import Grid, ServerApp
 
 import fedtab
 from fedtab.base.files import expanded
+from fedtab.base.settings import Value
 from fedtab.data.schema import write_schema
 from fedtab.data.study import FILE, Study, parse_study
 from fedtab.errors import FedtabError
 from fedtab.networks import isolate_keras
 from fedtab.protocol.bundle import PROJECT_FILE, code_digest, read_folder
-from fedtab.protocol.messages import Describe
+from fedtab.protocol.messages import Describe, Origin
 from fedtab.report.wording import verdict
 from fedtab.tasks import TASKS
 from fedtab.training.config import (
@@ -31,12 +33,12 @@ from fedtab.training.config import (
     load_study,
     parse_config,
     require_same_study,
-    resumed_config,
     with_study,
     without_study,
 )
+from fedtab.training.continuing import inherited_config, require_same_model, resumed_config
 from serverapp.evaluation import evaluate, require_evaluable
-from serverapp.events import Began, Events, Failed, Note, print_record, print_text
+from serverapp.events import Began, Ended, Events, Failed, Note, print_record, print_text
 from serverapp.record import Record
 from serverapp.schema.check import check
 from serverapp.sites import Answer, Miss, Sites
@@ -44,7 +46,9 @@ from serverapp.sites.flower import FlowerSites
 from serverapp.sites.handshake import propose_roster
 from serverapp.sites.outside import without_holdout
 from serverapp.sites.quorum import roll_call
+from serverapp.storage.checkpoint import finished_run
 from serverapp.storage.folder import RunFolder
+from serverapp.tracking import Tracking, require_trackers
 
 if TYPE_CHECKING:
     from serverapp.run import Run
@@ -69,27 +73,41 @@ def main(grid: Grid, context: Context) -> None:
         if config.evaluate:
             run = RunFolder(_located(config.evaluate)).checkpoints.load(emit)
             require_evaluable(run, list(grid.run.override_config))
-            sites = FlowerSites(grid, config.round_timeout)
-            emit(evaluate(sites, run, _new_record(grid, config, run.study), emit))
+            emit(evaluate(_sites(grid, config), run, _new_record(grid, config, run.study), emit))
             return
         if config.resume and not config.check_only:
             _resume(grid, config, sent, emit)
             return
-        study = _study(config, sent)
-        config = with_study(config, study, grid.run.override_config)
+        config, study = _completed(config, sent, grid.run.override_config)
         if config.check_only and config.is_private:
             from serverapp.private.check import check_privately
 
-            sites = FlowerSites(grid, config.round_timeout)
-            emit(check_privately(sites, _new_record(grid, config, study), emit))
+            emit(check_privately(_sites(grid, config), _new_record(grid, config, study), emit))
         elif config.check_only:
-            _check(FlowerSites(grid, config.round_timeout), config, study, emit)
+            _check(_sites(grid, config), config, study, emit)
         else:
             _begin(grid, config, study, emit)
     except FedtabError as error:
         emit(Failed(str(error)))
         logging.getLogger("flwr").disabled = True  # Or it would add a traceback.
         raise
+
+
+def _sites(grid: Grid, config: RunConfig) -> Sites:
+    """For a check or an evaluation."""
+    return FlowerSites(grid, config.round_timeout, Origin(str(grid.run.run_id)))
+
+
+def _completed(
+    config: RunConfig, sent: str | None, given: Mapping[str, Value]
+) -> tuple[RunConfig, Study]:
+    """With what the study has, and the run that this one starts from."""
+    study = _study(config, sent)
+    if not config.init_from:
+        return with_study(config, study, given), study
+    earlier = finished_run(_located(config.init_from))
+    values = {**given, "init-from": config.init_from}
+    return inherited_config(earlier.config, earlier.study, study, values)
 
 
 def _study(config: RunConfig, sent: str | None) -> Study:
@@ -126,6 +144,8 @@ def _resume(grid: Grid, config: RunConfig, sent: str | None, emit: Events) -> No
                 run.rejoin()  # If this fails, the folder is as it was.
         else:
             config = with_study(without_study(config, record.study, overrides), study, overrides)
+            if config.init_from:
+                require_same_model(finished_run(_located(config.init_from)).config, config)
             run = _run(grid, _new_record(grid, config, study), emit, folder)
         _carry_out(run, folder)
 
@@ -150,12 +170,14 @@ def _carry_out(run: "Run", folder: RunFolder) -> None:
             folder.checkpoints.save(run.stamped())
         with suppress(FedtabError):
             folder.write_results(record)
+        run.emit(Ended(is_stopped=not isinstance(error, Exception)))
         if isinstance(error, FedtabError) and not record.has_begun:
             run.close()
         if isinstance(error, Exception):
             raise FedtabError(record.error) from error
         raise
     run.close()
+    run.emit(Ended())
     for line in verdict(summary):
         run.emit(Note(line))
 
@@ -184,12 +206,17 @@ def _check(sites: Sites, config: RunConfig, study: Study, emit: Events) -> None:
 
 def _run(grid: Grid, record: Record, emit: Events, folder: RunFolder) -> "Run":
     from serverapp.private.run import PrivateRun
+    from serverapp.retraining import Retrain
     from serverapp.run import Run
 
     config = record.config
-    kind = PrivateRun if config.is_private else Run
-    sites = FlowerSites(grid, config.round_timeout)
-    return kind(sites, record, emit, _server_data(config), folder.save_progress)
+    kind = PrivateRun if config.is_private else Retrain if config.init_from else Run
+    sites = FlowerSites(grid, config.round_timeout, Origin(record.run_id, may_resume=True))
+    require_trackers(config.track)
+    run = kind(sites, record, Tracking(record, emit), _server_data(config), folder.save_progress)
+    if isinstance(run, Retrain) and not record.has_begun:
+        run.earlier = finished_run(_located(config.init_from), emit)
+    return run
 
 
 def _server_data(config: RunConfig) -> Path | None:

@@ -10,9 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from fedtab.base.command import RECORD
 from fedtab.errors import printable
-
-_RECORD = "fedtab event: "
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,13 @@ class Began:
 
 
 @dataclass(frozen=True)
+class Ended:
+    """The run's folder has its results. It is for trackers, and goes no further."""
+
+    is_stopped: bool = False
+
+
+@dataclass(frozen=True)
 class Checked:
     findings: dict[str, Any]
     draft: str = ""
@@ -60,6 +66,7 @@ class RoundScored:
     metrics: dict[str, float]
     server_metrics: dict[str, float]
     shown: Sequence[str]
+    train_loss: float | None = None
 
     def __str__(self) -> str:
         parts = [f"{self.sites} of {self.all_sites} sites, {self.seconds:.2f} s"]
@@ -69,7 +76,7 @@ class RoundScored:
         return f"round {self.number}/{self.most_rounds}: {' | '.join(parts)}"
 
 
-Event = Note | Began | Checked | RoundScored
+Event = Note | Began | Ended | Checked | RoundScored
 _KINDS = {kind.__name__: kind for kind in (Note, Warned, Failed, Began, Checked, RoundScored)}
 
 
@@ -83,17 +90,17 @@ def print_text(event: Event) -> None:
 
 
 def print_record(event: Event) -> None:
-    print(f"{_RECORD}{json.dumps([type(event).__name__, vars(event)])}\n", end="", flush=True)
+    print(f"{RECORD}{json.dumps([type(event).__name__, vars(event)])}\n", end="", flush=True)
 
 
 def read_record(line: str) -> Event:
     """Any other line, such as one that a user's model printed, is a note."""
-    if line.startswith(_RECORD):
+    if line.startswith(RECORD):
         with suppress(ValueError, KeyError, TypeError):
-            kind, values = json.loads(line.removeprefix(_RECORD))
+            kind, values = json.loads(line.removeprefix(RECORD))
             return _KINDS[kind](**values)
     return Note(line)
 
 
 def as_text(piece: str) -> str:
-    return printable(f"{read_record(piece)}\n") if piece.startswith(_RECORD) else piece
+    return printable(f"{read_record(piece)}\n") if piece.startswith(RECORD) else piece

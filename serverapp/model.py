@@ -1,23 +1,23 @@
 """The run's model at the coordinator: its scores on the coordinator's own rows, and its code."""
 
 import hashlib
-import inspect
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from fedtab.base.own_code import source_of
 from fedtab.data.new_rows import RowReader
 from fedtab.errors import FedtabError, quote
 from fedtab.networks.blend import Blend
 from fedtab.protocol.messages import Job
 from fedtab.protocol.rounds import Chosen
 from fedtab.scoring.scores import Scores
+from fedtab.strategies import strategy_of
 from fedtab.tables.layout import validation_file
 from fedtab.tasks import task_of
 from fedtab.tasks.labelled import labelled_rows
 from fedtab.tasks.task import Scoring
-from fedtab.training.learning import Learning
 from serverapp.events import Events, Note, Warned
+from serverapp.record import Record
 
 Scorer = Callable[[Chosen], Scores | None]
 
@@ -35,14 +35,21 @@ def own_scorer(job: Job, folder: Path | None, reader: RowReader, emit: Events) -
     return lambda model: task.score(rows.y, predict(model), Scoring(model.threshold))
 
 
-def model_digest(job: Job) -> str:
-    """Of the module that defines a user's own model, which must have been built."""
-    name, colon, _ = job.plan.model.partition(":")
-    source = inspect.getsource(sys.modules[name]) if colon else ""
-    return hashlib.sha256(source.encode()).hexdigest()
+def source_digest(name: str) -> str:
+    return hashlib.sha256(source_of(name).encode()).hexdigest()
 
 
-def require_same_model(job: Job, learning: Learning, digest: str) -> None:
-    weights, _ = Blend(job).initial_weights()
-    if model_digest(job) != digest or weights.size != learning.state.weights.size:
+def strategy_digest(job: Job) -> str:
+    """Empty unless the strategy is a user's own."""
+    strategy_of(job.plan)
+    return source_digest(job.plan.strategy) if ":" in job.plan.strategy else ""
+
+
+def require_same_code(record: Record) -> None:
+    assert record.job is not None and record.learning is not None
+    job, (weights, _) = record.job, Blend(record.job).initial_weights()
+    is_same = source_digest(job.plan.model) == record.model_digest
+    if not is_same or weights.size != record.learning.state.weights.size:
         raise FedtabError("the model's code has changed since the run began. Start a new run.")
+    if strategy_digest(job) != record.strategy_digest:
+        raise FedtabError("the strategy's code has changed since the run began. Start a new run.")

@@ -6,7 +6,7 @@ from typing import Literal
 from fedtab.data.profile import Habits, Profile
 from fedtab.data.study import Study
 from fedtab.protocol.masking import Exchange, Handshake
-from fedtab.protocol.messages import Job
+from fedtab.protocol.messages import Earlier, Job
 from fedtab.protocol.population import Breakdown
 from fedtab.protocol.private import Ruler, Spending
 from fedtab.protocol.rounds import Assessment, Chosen, SiteResult, Validated
@@ -102,6 +102,44 @@ class Privacy:
         return bool(self.total.test and not self.estimates)
 
 
+@dataclass(frozen=True)
+class Novelties:
+    """What the sites have, and an earlier model didn't know."""
+
+    columns: tuple[str, ...] = ()
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    classes: tuple[str, ...] = ()
+    are_used: bool = True
+
+
+@dataclass(frozen=True)
+class Drift:
+    column: str
+    site: str | None
+    """None for all together."""
+    measure: str
+    category: str | None
+    then: float
+    now: float
+    size: float
+    """In standard deviations."""
+
+
+@dataclass
+class Retraining:
+    """What a run with `init-from` keeps of the earlier one."""
+
+    run_id: str
+    model: Earlier
+    lineage: dict[str, tuple[str, ...]]
+    """The runs behind that model, oldest first, and the sites that should remember each."""
+    novelties: Novelties = field(default_factory=Novelties)
+    drift: list[Drift] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    test_rows: dict[str, str] = field(default_factory=dict)
+    """The earlier run's `split_id`, for each site whose test rows are still the same."""
+
+
 @dataclass
 class Record:
     """Filled in as the run goes, so a run that fails early has empty fields."""
@@ -124,6 +162,7 @@ class Record:
     job: Job | None = None
     model_digest: str = ""
     """Of the module that defines a user's own model, which must not change before a resume."""
+    strategy_digest: str = ""
     learning: Learning | None = None
     rounds: list[Round] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
@@ -138,6 +177,7 @@ class Record:
     outside_total: Assessment | None = None
     """Their masked sum, if they were enough for one."""
     effects: dict[str, Effect] = field(default_factory=dict)
+    retraining: Retraining | None = None
 
     @property
     def has_begun(self) -> bool:

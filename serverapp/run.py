@@ -9,25 +9,28 @@ from pathlib import Path
 from fedtab.base.resources import MB
 from fedtab.data.new_rows import RowReader
 from fedtab.data.profile import Habits
-from fedtab.errors import FedtabError, quote_some
+from fedtab.data.schema import Schema
+from fedtab.errors import FedtabError, named_sites, quote_some
 from fedtab.networks.blend import Blend
 from fedtab.networks.footprint import site_memory
 from fedtab.privacy.terms import MaskedSum, Terms
-from fedtab.protocol.messages import Describe, Finish, Job, Train
-from fedtab.protocol.plan import describe
+from fedtab.protocol.messages import Describe, Finish, Job, TableConfig, Train
+from fedtab.protocol.plan import Plan, describe
 from fedtab.protocol.rounds import Chosen, Instruction
 from fedtab.protocol.sums import ClearSum, Sum
-from fedtab.scoring.classes import at_best_threshold
+from fedtab.scoring.thresholds import at_threshold
 from fedtab.tasks import task_of
 from fedtab.tasks.explanations import effects
 from fedtab.tasks.task import Task
 from fedtab.training import learning
+from fedtab.training.config import require_fit_strategy
 from fedtab.training.planning import make_plan
 from serverapp.events import Events, Note, RoundScored, Warned
-from serverapp.model import Scorer, model_digest, own_scorer, require_same_model
+from serverapp.model import Scorer, own_scorer, require_same_code, source_digest, strategy_digest
 from serverapp.record import Masking, Record, Round
 from serverapp.schema.agreement import agree
 from serverapp.schema.breakdown import breakdown
+from serverapp.schema.class_weights import weighted
 from serverapp.schema.coding import with_zeros_restored
 from serverapp.sites import Sites, handshake, outside
 from serverapp.sites.cohorts import Cohorts, MaskedStep
@@ -59,13 +62,14 @@ class Run:
     def start(self) -> None:
         """Roll call, profiles and schema, then the untrained model."""
         record, config = self.record, self.record.config
+        require_fit_strategy(config)
         if record.expected:  # A wrong name is refused before any wait.
             outside.without_holdout(record.expected, config)
         came = self._roll_call(record.expected)
         record.expected = record.expected or tuple(came)
         present = [s for s in outside.without_holdout(record.expected, config) if s in came]
         held_out = [site for site in came if site not in present]
-        table = config.table_under(record.study)
+        table = self._table()
         need = max(1, (config.min_sites or len(came)) - len(held_out))
         try:
             if config.secure_aggregation:
@@ -78,14 +82,15 @@ class Run:
                 masking.handshake = tuple(one for one in masking.handshake if one.name in profiles)
                 handshake.introduce(masking.handshake, self.emit)
             self._require_possible_quorum()
-            schema, notes = agree(record.profiles, table, self.server_data)
+            schema, notes = self._agree(table)
             record.breakdown = breakdown(record.profiles, schema, table)
+            schema = weighted(schema, config.class_weights)
         except FedtabError as error:
             lines = map(record.study.located, str(error).split("\n"))
             raise FedtabError("\n".join(lines)) from error
         record.habits = Habits.of(record.profiles.values())
         rows = {site: profile.train_rows for site, profile in record.profiles.items()}
-        plan = make_plan(config, schema, rows, max(p.min_batch for p in profiles.values()))
+        plan = self._plan(schema)
         self.emit(Note(f"Sites: {quote_some(rows, 8)}, with {sum(rows.values()):,} training rows"))
         if record.study.text:
             drawn = ", drafted from the sites' rows" if record.study.drawn_from_rows else ""
@@ -102,17 +107,21 @@ class Run:
 
     def rejoin(self) -> None:
         """In place of `start`: make sure that the sites and the model are those of the record."""
-        record, config, job = self.record, self.record.config, self.job
-        rows = {site: profile.train_rows for site, profile in record.profiles.items()}
-        wanted = make_plan(config, job.schema, rows)
+        record, job = self.record, self.job
+        wanted = self._plan(job.schema)
         plan = replace(job.plan, rounds=wanted.rounds, patience=wanted.patience)
         record.job = replace(job, plan=plan)
         record.breakdown = breakdown(record.profiles, job.schema, job.table)
-        self._require_same_model()
+        require_same_code(record)
         self._require_possible_quorum()
         present = self._roll_call(tuple(record.profiles))
         request = Describe(job.table, job.intent(masked=bool(record.masking)))
-        self._quorum.gather(dict.fromkeys(present, request), len(present), 0)
+        now = self._quorum.gather(dict.fromkeys(present, request), len(present), 0)
+        if changed := [site for site in now if now[site].recall != record.profiles[site].recall]:
+            raise FedtabError(
+                f"{named_sites(changed)}: its record of the earlier model's rows has changed, and "
+                "so has its split. Put its folder state/kept back, or start a new run."
+            )
         if masking := record.masking:
             self._shake_hands(masking, present, len(present))
             handshake.introduce(masking.handshake, self.emit)
@@ -145,13 +154,13 @@ class Run:
             self.emit(Warned(_NO_TREES))
         alone = ", and against a model of each site's own" if record.config.compare_local else ""
         self.emit(Note(f"Testing the model of round {chosen.round} at the sites{alone}"))
-        request = self._finish_with(chosen)
+        request = self._test_request(chosen)
         if record.masking:
             self._finish_masked(record.masking, request, last)
         else:
             requests = dict.fromkeys(record.profiles, request)
             record.assessments = self._quorum.gather(requests, self._needed, last)
-        outside.score(self._quorum, request, record.config.holdout_sites)
+        outside.score(self._quorum, self._finish_with(chosen), record.config.holdout_sites)
         self._export(chosen, model)
 
     def close(self) -> None:
@@ -165,6 +174,21 @@ class Run:
         self.record.seconds += now - self._began
         self._began = now
         return self.record
+
+    def _table(self) -> TableConfig:
+        return self.record.config.table_under(self.record.study)
+
+    def _agree(self, table: TableConfig) -> tuple[Schema, list[Note]]:
+        return agree(self.record.profiles, table, self.server_data)
+
+    def _plan(self, schema: Schema) -> Plan:
+        profiles = self.record.profiles
+        rows = {site: profile.train_rows for site, profile in profiles.items()}
+        least = max(profile.min_batch for profile in profiles.values())
+        return make_plan(self.record.config, schema, rows, least)
+
+    def _test_request(self, chosen: Chosen) -> Finish:
+        return self._finish_with(chosen)
 
     def _finish_with(self, chosen: Chosen) -> Finish:
         record = self.record
@@ -181,7 +205,8 @@ class Run:
     def _take_on(self, job: Job) -> None:
         self.record.job = job
         self.record.learning = learning.start(job.plan, *Blend(job).initial_weights(), self._task)
-        self.record.model_digest = model_digest(job)
+        self.record.model_digest = source_digest(job.plan.model)
+        self.record.strategy_digest = strategy_digest(job)
 
     def _roll_call(self, expected: tuple[str, ...]) -> list[str]:
         config = self.record.config
@@ -231,18 +256,16 @@ class Run:
             server_metrics=metrics(own) if own else {},
         )
         if record.masking and total.validation and now.best and now.best.round == now.round:
-            record.masking.validation = at_best_threshold(total.validation)
+            threshold, _ = self.job.plan.threshold.applied(total.validation)
+            record.masking.validation = at_threshold(total.validation, threshold)
         record.advance(now, [*record.rounds[:-1], last])
         counts = last.number, self.job.plan.rounds, len(last.sites), len(record.profiles)
         figures = last.seconds, last.metrics, last.server_metrics
-        self.emit(RoundScored(*counts, *figures, self._task.logged))
+        self.emit(RoundScored(*counts, *figures, self._task.logged, last.train_loss))
 
     def _require_possible_quorum(self) -> None:
         if self._needed > (sites := len(self.record.members)):
             raise FedtabError(f"quorum is {self._needed}, but only {sites} sites take part.")
-
-    def _require_same_model(self) -> None:
-        require_same_model(self.job, self._learning, self.record.model_digest)
 
     @cached_property
     def _server_scores(self) -> Scorer:

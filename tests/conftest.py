@@ -5,10 +5,14 @@ import pytest
 from hypothesis import settings
 
 from fedtab.networks import isolate_keras
+from tests.servers import mlflow_server, postgres  # noqa: F401
 
 isolate_keras(os.environ)
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
 
 # Under `nohup`, the commands that tests start would ignore a hangup too.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)

@@ -1,6 +1,7 @@
 """Sites that require masks, in one process, and a wire between them and a real run."""
 
 from dataclasses import replace
+from itertools import count
 
 from benchmarks.in_process import masking_sites
 from clientapp.handlers import respond
@@ -9,10 +10,12 @@ from fedtab.data.study import Study
 from fedtab.errors import FedtabError
 from fedtab.privacy.handshake import member
 from fedtab.protocol.masking import Masked
+from fedtab.protocol.messages import Origin
 from fedtab.protocol.policy import Policy
 from fedtab.training.config import RunConfig, with_study
 from serverapp.private.run import PrivateRun
 from serverapp.record import Record
+from serverapp.retraining import Retrain
 from serverapp.run import Run
 from serverapp.sites import OFFLINE, Answer, Miss
 from serverapp.storage.checkpoint import Checkpoints
@@ -40,7 +43,7 @@ class Wire:
 
     def __init__(self, folder, names=NAMES, data=None, **policy):
         self.folder, self.offline, self.trouble = folder, set(), lambda site, request: None
-        self.log, self.told = [], []
+        self.log, self.told, self.numbers = [], [], count(1)
         sites = masking_sites(data or write_sites(folder / "data", names), folder)
         roster = tuple(member(name, site.masker.identity().key) for name, site in sites.items())
         pinned = Policy(**{"secure_aggregation": True, "roster": roster, **policy})
@@ -60,11 +63,13 @@ class Wire:
         """Every masked reply that a site gave, whether or not it arrived."""
         return [one for one in self.log if isinstance(one[2], Masked) and one[2].words is not None]
 
-    def begin(self, **config):
+    def begin(self, earlier=None, **config):
+        """With an `earlier` record, as under `init-from`."""
+        config |= {"init_from": "earlier"} if earlier else {}
         config = with_study(replace(self.config, **config), self.study, ())
-        run = self._run(
-            Record("1", "", config, {}, "", expected=tuple(self.sites), study=self.study)
-        )
+        number, sites = str(next(self.numbers)), tuple(self.sites)
+        run = self._run(Record(number, "", config, {}, "", expected=sites, study=self.study))
+        run.earlier = earlier
         run.start()
         return run
 
@@ -83,7 +88,9 @@ class Wire:
         return run.record
 
     def _run(self, record):
-        kind = PrivateRun if record.config.is_private else Run
+        config, origin = record.config, Origin(record.run_id, may_resume=True)
+        self.sites = {name: replace(site, origin=origin) for name, site in self.sites.items()}
+        kind = PrivateRun if config.is_private else Retrain if config.init_from else Run
         return kind(self, record, lambda e: self.told.append(str(e)), None, self.checkpoints.save)
 
     def _ask(self, name, request):

@@ -8,8 +8,8 @@ from fedtab.data.schema import Feature, Schema
 from fedtab.protocol.messages import Job
 from fedtab.protocol.policy import Policy
 from fedtab.protocol.rounds import Assessment, Chosen
-from fedtab.scoring.classes import best_threshold
 from fedtab.scoring.scores import merge
+from fedtab.scoring.thresholds import best_threshold
 from fedtab.strategies.strategy import ServerState
 from fedtab.tables import key
 from fedtab.tasks import task_of

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from clientapp.data.people import no_column
 from fedtab.base.arrays import Floats
 from fedtab.data.follow_up import event_codes, signed_times
+from fedtab.data.profile import Recall
 from fedtab.data.study import is_date, limit
 from fedtab.errors import FedtabError, quote
 from fedtab.protocol.messages import TableConfig
@@ -26,11 +27,11 @@ MOST_TEST_ROWS = 50_000
 MOST_VALIDATION_ROWS = 20_000
 _MOST_SHARE = 0.4
 """Of a site's people, to set aside enough of them for a score to leave."""
-_TRAIN, _VALIDATION, _TEST = range(3)
+TRAIN, VALIDATION, TEST = range(3)
 _SPLITS = {
-    **dict.fromkeys(("train", "training"), _TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), _VALIDATION),
-    **dict.fromkeys(("test", "testing"), _TEST),
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
+    **dict.fromkeys(("test", "testing"), TEST),
 }
 
 
@@ -40,7 +41,7 @@ class Partition:
     split: Column | None
     train: Indices
     validation: Indices
-    """Only the rows that the file marks as such."""
+    """Only the rows that the file marks as such, or that `init-from` sets aside."""
     test: Indices
     left_out: dict[str, int]
     people: Indices | None = None
@@ -51,6 +52,7 @@ class Partition:
     """These two are only for survival."""
     set_aside: tuple[str, ...] = ()
     """Other columns that are no features, since they split the rows."""
+    recall: Recall | None = None
 
 
 def label_of(table: Table, config: TableConfig) -> Column:
@@ -98,7 +100,7 @@ def partition(
     test: Indices
     across = 0
     if outside or config.split_column or split:
-        marks = np.full(len(table), _TEST)
+        marks = np.full(len(table), TEST)
         if config.split_column and not outside:
             marks = _by_time(table, config, labelled, people)
             left_out["the person has earlier rows"] = int((labelled & (marks == -2)).sum())
@@ -110,7 +112,7 @@ def partition(
             across = _across(people, (train, validation, test), table, bool(config.group_column))
     else:
         rows = np.flatnonzero(labelled)
-        train, test = _carve(rows, strata, people, least, MOST_TEST_ROWS, [config.seed, _TEST])
+        train, test = carve(rows, strata, people, least, MOST_TEST_ROWS, [config.seed, TEST])
         validation = rows[:0]
     left_out = {reason: rows for reason, rows in left_out.items() if rows}
     when = table.get(config.split_column) if config.split_column else None
@@ -134,11 +136,11 @@ def carve_validation(
 ) -> tuple[Indices, Indices]:
     """Take validation rows out of the training rows, of which at least `keep` remain."""
     most = min(MOST_VALIDATION_ROWS, len(train) - keep)
-    rest, validation = _carve(train, y, people, least, most, [seed, _VALIDATION])
+    rest, validation = carve(train, y, people, least, most, [seed, VALIDATION])
     return (rest, validation) if len(rest) >= keep else (train, train[:0])
 
 
-def _carve(
+def carve(
     rows: Indices,
     strata: NDArray[np.number],
     people: Indices | None,
@@ -154,7 +156,7 @@ def _carve(
     if people is not None:
         owners = np.unique(people[rows], return_inverse=True)[1]
     heads = int(owners.max(initial=-1)) + 1
-    is_test_of_people = seed[-1] == _TEST and 2 * heads <= len(rows)
+    is_test_of_people = seed[-1] == TEST and 2 * heads <= len(rows)
     share = _TEST_SHARE_OF_PEOPLE if is_test_of_people else SMALL_SITE_SHARE
     wanted = max(SHARE * heads, min(share * heads, ENOUGH_ROWS))
     count = min(most * heads // max(1, len(rows)), round(wanted))
@@ -197,15 +199,15 @@ def _by_time(table: Table, config: TableConfig, labelled: Mask, people: Indices 
             f"{cells.where}. Correct one of the two, or declare how the column is written."
         )
     when = column.days() if kind == "date" else column.numbers()
-    marks = np.where(when >= limit(config.test_from, False), _TEST, _TRAIN)
+    marks = np.where(when >= limit(config.test_from, False), TEST, TRAIN)
     marks[np.isnan(when)] = -1
-    if not (earlier := labelled & (marks == _TRAIN)).any():
+    if not (earlier := labelled & (marks == TRAIN)).any():
         raise FedtabError(
             f"no row's {quote(column.name)} is before {config.test_from}, so there is none to "
             "train on. Choose a later test-from, or name this site in holdout-sites."
         )
     if people is not None:
-        marks[(marks == _TEST) & np.isin(people, people[earlier])] = -2
+        marks[(marks == TEST) & np.isin(people, people[earlier])] = -2
     return marks
 
 
@@ -218,7 +220,7 @@ def _marks(split: Column, table: Table) -> Indices:
             f'{table.lines[unknown.argmax()]}. Correct them, or set ignore-columns="Split" '
             "to split by seed."
         )
-    if not (marks == _TRAIN).any():
+    if not (marks == TRAIN).any():
         raise FedtabError(
             f"column {quote(split.name)} says train in no row. Mark the training rows, "
             'or set ignore-columns="Split" to split by seed.'

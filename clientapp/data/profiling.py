@@ -11,7 +11,7 @@ from clientapp.data.partition import Partition
 from clientapp.data.people import People
 from fedtab.base.arrays import Doubles
 from fedtab.data.encoding import date_part
-from fedtab.data.inputs import heads
+from fedtab.data.inputs import heads, heads_by
 from fedtab.data.people import numbered
 from fedtab.data.profile import ColumnProfile, Numbers, Profile, describe_numbers
 from fedtab.data.selection import bounded
@@ -67,6 +67,7 @@ def profile_table(
         style=table.style,
         split="time" if config.split_column else "column" if rows.split else "seed",
         outcomes=tell.outcomes(rows.event) if rows.event else {},
+        recall=rows.recall,
     )
 
 
@@ -122,7 +123,7 @@ class _Profiler:
             return spellings
         classes, own = label.categories().lookup(names)[self._train], label.codes[self._train]
         codes, first, rows = np.unique(own, return_index=True, return_counts=True)
-        shared = _heads_by_code(own, self._owners(label))[codes] >= self._least
+        shared = heads_by(own, self._owners(label))[codes] >= self._least
         for index in np.argsort(rows, kind="stable"):
             if shared[index] and (place := classes[first[index]]) >= 0:
                 text = tidy(label.distinct.texts[codes[index]].as_py())
@@ -186,7 +187,7 @@ class _Profiler:
             codes = categories.lookup(listed)[self._train]
         known = codes >= 0
         tally = np.bincount(codes[known])
-        shared = _heads_by_code(codes[known], None if owners is None else owners[known])
+        shared = heads_by(codes[known], None if owners is None else owners[known])
         commonest = np.argsort(-tally, kind="stable")[: MOST_CLASSES + 1]
         named = np.sort(commonest[shared[commonest] >= self._least])
         names = [listed[i] for i in named] if listed else categories.keys.take(named).to_pylist()
@@ -203,13 +204,6 @@ class _Profiler:
         if rows.max(initial=0) < self._least:
             return ""
         return str(pc.ascii_upper(own.written[int(rows.argmax())]))
-
-
-def _heads_by_code(codes: Indices, owners: Indices | None) -> Indices:
-    if owners is None or not len(codes):
-        return np.bincount(codes)
-    span = int(owners.max()) + 1
-    return np.bincount(np.unique(codes.astype(np.int64) * span + owners) // span)
 
 
 def _far_off(distinct: Doubles) -> list[float]:

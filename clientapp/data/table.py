@@ -14,6 +14,7 @@ from clientapp.data.people import People, find_people, no_column
 from clientapp.data.private import PrivateTable
 from clientapp.data.profiling import profile_table
 from clientapp.data.rehearsal import rehearse
+from clientapp.data.seen_rows import SeenRows
 from fedtab.data.encoding import inputs
 from fedtab.data.inputs import Rows, heads
 from fedtab.data.new_rows import RowReader
@@ -24,7 +25,7 @@ from fedtab.errors import FedtabError, failing_to, public, quote
 from fedtab.protocol.messages import TableConfig
 from fedtab.protocol.policy import Policy
 from fedtab.tables import key
-from fedtab.tables.layout import mapping_beside, parts
+from fedtab.tables.layout import has_query, mapping_beside, parts
 from fedtab.tables.mapping import Mapping, read_mapping
 from fedtab.tables.reading import read
 from fedtab.tables.rules import Rules
@@ -73,9 +74,13 @@ class Splits:
 class SiteTable:
     """One version of a site's file. It is read on first use, and the last results are kept."""
 
-    def __init__(self, path: Path, policy: Policy, mapping: Path | None = None) -> None:
+    def __init__(
+        self, path: Path, policy: Policy, mapping: Path | None = None, kept: Path | None = None
+    ) -> None:
         """Without a `mapping`, a table in a data folder has the one that lies beside it."""
         self._path, self.policy, self.mapping = path, policy, mapping
+        self.arguments = path, policy, mapping, kept
+        self._seen = SeenRows(kept / "seen-rows" if kept else None)
         self._version = self._current_version()
         self._last: dict[str, tuple[object, Any]] = {}
 
@@ -83,6 +88,9 @@ class SiteTable:
     def fingerprint(self) -> str:
         digests = []
         for path in self._files():
+            if has_query(path):  # A password may change, and no hash of one should leave.
+                digests.append(repr(replace(self._local(), database=None)))
+                continue
             with failing_to("open the file"), path.open("rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256").hexdigest())
         return (
@@ -109,6 +117,13 @@ class SiteTable:
         seed, config = config.seed, self.policy.admitted(config)
         asked = config, schema, seed
         return self._kept("splits", asked, lambda: self._encode(self._rows(config), *asked))
+
+    def remember(self, run: str, splits: Splits, schema: Schema) -> None:
+        """For a later run that goes on from this one's model."""
+        parts = splits.train, splits.validation, splits.test
+        sides = [rows.places for rows in parts if rows.places is not None]
+        if source := splits.source:
+            self._seen.keep(run, source.table, schema, source.people.column, sides)
 
     def outside(self, config: TableConfig, reader: RowReader) -> tuple[Splits, list[str]]:
         """All rows as test rows, read as for a prediction, and warnings of what doesn't fit."""
@@ -161,6 +176,8 @@ class SiteTable:
         chosen = within_bounds(chosen, study, config.label)
         least = self.policy.min_count
         rows = partition(chosen, config, people.of_rows(chosen), least, outside is not None)
+        if config.earlier_runs and not outside:
+            rows = self._seen.apart(chosen, rows, config, self.policy)
         used, what = (rows.test, "rows") if outside else (rows.train, "training rows")
         self._require_enough(len(used), f"{what} with a label")
         if rows.people is not None and heads(rows.people[used]) < least:

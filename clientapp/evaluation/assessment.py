@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from clientapp.data.table import Splits
+from clientapp.data.table import Source, Splits
 from clientapp.evaluation.breakdown import by_subgroup, characteristics, require_allowed
 from clientapp.evaluation.importance import importance
 from clientapp.release.min_count import grouped, scorable
 from clientapp.site import Site
 from clientapp.training import train
 from fedtab.base.arrays import Array
+from fedtab.data.encoding import inputs
 from fedtab.data.inputs import Rows
 from fedtab.errors import FedtabError
 from fedtab.networks.blend import Blend
-from fedtab.protocol.messages import Finish, Job, Train
+from fedtab.protocol.messages import Earlier, Finish, Job, Train
 from fedtab.protocol.policy import Policy
 from fedtab.protocol.rounds import Assessment, Chosen, Instruction
 from fedtab.protocol.sums import ClearSum, Sum
@@ -43,6 +44,10 @@ def tested(request: Finish, splits: Splits, site: Site) -> tuple[Assessment, Row
         require_allowed(asked, request.job, source, policy)
         own, parts = characteristics(asked, source, policy.min_count)
         subgroups = by_subgroup(asked, source, rows, predicted, task, how) if test else ()
+        if request.earlier and test:
+            before = _earlier_outputs(request, request.earlier, source, rows)
+            at_its_own = replace(how, threshold=request.earlier.chosen.threshold)
+            found = replace(found, earlier=task.score(rows.y, before, at_its_own))
         found = replace(found, characteristics=own, parts=parts, subgroups=tuple(subgroups))
     columns = task.error_columns(rows.y, predicted) if test else {}
     groups: dict[str, Any] = {
@@ -79,6 +84,15 @@ def assess(request: Finish, splits: Splits, site: Site, own: Job | None = None) 
         return replace(found, not_compared="few positives")
     comparison = task.compare(rows.y, predicted, lone, rng, rows.people)
     return replace(found, comparison=comparison, not_compared="")
+
+
+def _earlier_outputs(request: Finish, earlier: Earlier, source: Source, rows: Rows) -> Array:
+    """It gives no chance to a class that is new."""
+    if not {*earlier.schema.input_names} <= {*request.job.schema.input_names}:
+        raise FedtabError("the earlier model has inputs that the run's schema lacks.")
+    x = inputs(source.table, earlier.schema, rows.places)
+    outputs = Blend(earlier.job(request.job)).predict(earlier.chosen, x)
+    return np.pad(outputs, [(0, 0), (0, task_of(request.job.schema).outputs - outputs.shape[1])])
 
 
 def _predicted(request: Finish, rows: Rows, policy: Policy) -> tuple[Array, Scoring]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from fedtab.data.profile import ColumnProfile, Numbers, Profile
-from fedtab.errors import FedtabError, MappingError, PublicError
+from fedtab.data.profile import ColumnProfile, Numbers, Profile, Recall
+from fedtab.errors import DatabaseError, FedtabError, MappingError, PublicError
 from fedtab.protocol.masking import Announcement, Closed, Exchange, Identity, Masked
 from fedtab.protocol.messages import ErrorCode, Greeting, Receipt
 from fedtab.protocol.policy import Policy
@@ -47,7 +47,7 @@ _ROWS_BEHIND: dict[type, Callable[[Any], Iterable[int]]] = {
     Profile: lambda profile: (profile.train_people, *profile.outcomes.values()),
     Mean: lambda mean: (mean.people,),
     Characteristics: lambda described: described.counts.ravel(),
-    **dict.fromkeys((Greeting, Cells, Update, Assessment, Gains, Validated), lambda _: ()),
+    **dict.fromkeys((Greeting, Cells, Recall, Update, Assessment, Gains, Validated), lambda _: ()),
     # A leaf's count of people would be one more thing to disclose, so it isn't here to check.
     **dict.fromkeys((TreeUpdate, Trees), lambda _: ()),
     # These are of the rows of their `Scores`.
@@ -72,7 +72,10 @@ class ClearRelease:
         if isinstance(error, MappingError):
             print(error, flush=True)
             details = "`fedtab check`, `fedtab site check` or the site's log has the details."
-            return ErrorCode.REFUSED, f"its mapping is wrong, or doesn't fit its file. {details}"
+            what = "its mapping is wrong, or doesn't fit its file"
+            if isinstance(error, DatabaseError):
+                what = "it can't read its database: the connection or the query failed"
+            return ErrorCode.REFUSED, f"{what}. {details}"
         if isinstance(error, FedtabError):
             return ErrorCode.REFUSED, str(error)
         # Any other text may quote a cell, so only the type and the place leave.
@@ -105,7 +108,7 @@ class MaskedRelease(ClearRelease):
     without one."""
 
     def _may_leave(self, kind: type) -> bool:
-        of_profile = Profile, ColumnProfile, Numbers, Cells, Characteristics
+        of_profile = Profile, ColumnProfile, Numbers, Cells, Recall, Characteristics
         of_result = Validated, SiteResult, Comparison, Estimate, Gains, Mean
         of_masking = Identity, Announcement, Exchange, Masked, Closed
         return kind in (Greeting, Trees, *of_profile, *of_masking, *of_result)
@@ -124,7 +127,7 @@ class PrivateRelease:
         return value, NO_RECEIPT
 
     def refusal(self, error: Exception) -> tuple[ErrorCode, str]:
-        if isinstance(error, PublicError | MappingError):
+        if isinstance(error, PublicError | MappingError) and not isinstance(error, DatabaseError):
             return ClearRelease(self.policy).refusal(error)
         traceback.print_exception(error)
         return ErrorCode.RAISED, "it failed, and under epsilon only the site's log says why."

@@ -6,8 +6,6 @@ its end, a space, and JSON.
 
 import hashlib
 import json
-import os
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -68,20 +66,9 @@ class Journal:
         """Whether the reply may leave: it is on the disk now, or equals the one that was."""
         if entry.number < self.next_number:
             return any((e.number, e.reply) == (entry.number, entry.reply) for e in self.entries)
-        self._append(entry)
+        with failing_to("write its journal of masks"):
+            files.append(self._path, _line(self._content, _json(asdict(entry))), sync=True)
         return True
-
-    def _append(self, entry: Entry) -> None:
-        line = _line(self._content, _json(asdict(entry)))
-        with failing_to("write its journal of masks"), self._path.open("ab", 0) as file:
-            try:
-                while line:
-                    line = line[file.write(line) :]
-                os.fsync(file.fileno())
-            except OSError:
-                with suppress(OSError):  # So that the run can go on once there is room.
-                    file.truncate(len(self._content))
-                raise
 
 
 def _json(value: dict[str, Any]) -> bytes:

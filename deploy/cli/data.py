@@ -21,9 +21,9 @@ from deploy.cli.options import (
     overrides,
     study_file,
 )
-from deploy.cli.progress import say
+from deploy.cli.progress import is_for_python, say
 from deploy.runs.rehearsal import rehearse_here
-from deploy.services.capacity import COORDINATOR_BYTES
+from deploy.services.capacity import COORDINATOR_BYTES, SHARED_BYTES
 from fedtab.base import files
 from fedtab.base.resources import available_memory, require_memory
 from fedtab.base.settings import Value
@@ -33,7 +33,7 @@ from fedtab.protocol.policy import Policy
 from fedtab.tables.layout import site_files, strays
 from fedtab.tables.reading import read
 from fedtab.training.config import load_study, parse_config, with_study
-from serverapp.events import Checked
+from serverapp.events import Checked, print_record
 from serverapp.schema.check import check as findings
 from serverapp.sites.outside import without_holdout
 
@@ -73,6 +73,9 @@ def check(
     else:
         raise UsageError("give either a data folder or table, or --on CONNECTION.")
     findings = checked.findings
+    if is_for_python():
+        print_record(checked)
+        return
     if as_json:
         print(json.dumps(findings, indent=2))
         say("warning", findings["warnings"])
@@ -140,10 +143,10 @@ def _check_here(
     if config.is_private and not is_drafting:
         budget, warnings = rehearse_here(tables, config, study, mapping)
         found["warnings"] += filter(None, [*warnings, budget.warning()])
-    needed = COORDINATOR_BYTES + sum(site["memory"] or 0 for site in found["sites"].values())
+    sizes = [site["memory"] for site in found["sites"].values() if site["memory"]]
     try:
         require_memory(
-            needed,
+            COORDINATOR_BYTES + sum(size - SHARED_BYTES for size in sizes),
             available_memory(),
             "a run of all sites on this machine",
             "Free some, or choose a smaller model.",

@@ -145,7 +145,7 @@ def roster(folder: Folder) -> None:
         raise FedtabError(
             f"the lab isn't up. First run `fedtab lab up {shlex.quote(str(folder))}`."
         )
-    app = app_to_submit("auto", propose_roster=True)
+    app = app_to_submit({}, propose_roster=True)
     submit(coordinator.connection(lab), app, {}, lambda event: tell(printable(str(event))))
 
 
@@ -164,7 +164,9 @@ def revoke(folder: Folder, site: Site) -> None:
 def renew(
     folder: Folder,
     aliases: Aliases = None,
-    days: Annotated[int, typer.Option(min=1, max=825, help="How long it is valid.")] = 825,
+    days: Annotated[
+        int, typer.Option(min=1, max=pki.SERVER_DAYS, help="How long it is valid.")
+    ] = pki.SERVER_DAYS,
 ) -> None:
     """Renew the server certificate. Kits stay valid, and a run in progress goes on."""
     lab = membership.open_lab(folder)

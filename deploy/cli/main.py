@@ -1,10 +1,11 @@
 """The entry point: registers the commands, and turns errors into messages and exit statuses."""
 
+import gc
 import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import wraps
 from importlib import import_module
 from typing import Annotated, Any, NoReturn
@@ -12,8 +13,11 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import fedtab
-from deploy.services.processes import ending_signals, environment
+from deploy.cli.progress import is_for_python, tell
+from deploy.flower.unused import left_out
+from deploy.services.processes import ending_signals, environment, head_start
 from fedtab.errors import FedtabError, UsageError
+from serverapp.events import Failed, print_record
 
 _COMMANDS = {
     "demo": ("train", "Make demo data in data/NAME, and train on it."),
@@ -30,9 +34,12 @@ _COMMANDS = {
     "split": ("data", "Cut one table into sites, for a rehearsal."),
     "predict": ("model", "Print a prediction for each row, as CSV."),
     "evaluate": ("model", "Score a run's model on a file, or at a deployment's sites."),
+    "compare": ("compare", "Show runs' figures side by side, with the settings that differ."),
+    "export": ("model", "Write a run's model as one ONNX graph, from raw columns to predictions."),
     "lab": ("lab_commands", "Coordinate a federation across several hosts."),
     "site": ("site_commands", "Join a lab with the kit that its coordinator sent."),
 }
+typer.core.HAS_RICH = False  # Otherwise plain help has Rich's escapes, as in `\[required]`.
 app = typer.Typer(
     help="Train one Keras model on tables that stay at their sites.",
     no_args_is_help=True,
@@ -82,14 +89,17 @@ def _register(wanted: str) -> None:
 
 
 def _end(message: str, cause: BaseException, status: int) -> NoReturn:
+    text = "\n".join([message, *getattr(cause, "__notes__", [])])
     with suppress(OSError):  # The terminal may be gone.
-        print(message, *getattr(cause, "__notes__", []), sep="\n", file=sys.stderr)
+        print_record(Failed(text.removeprefix("error: "))) if is_for_python() else tell(text)
     sys.exit(status)
 
 
 def _interrupt(*_: object) -> NoReturn:
     # A closing terminal and its shell each send one, and the second would cut the clean-up short.
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # A Python caller both signals and hangs up.
+    for number in ending_signals() if is_for_python() else [signal.SIGHUP]:
+        signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 
 
@@ -99,8 +109,15 @@ def main() -> None:
     for number in ending_signals():
         signal.signal(number, _interrupt)
     try:
-        _register(next((word for word in sys.argv[1:] if not word.startswith("-")), ""))
-        app(prog_name="fedtab")
+        wanted = next((word for word in sys.argv[1:] if not word.startswith("-")), "")
+        with ExitStack() as hurry:
+            if wanted in ("run", "demo"):
+                gc.set_threshold(50_000)  # Imports make many objects, and no garbage.
+                hurry.enter_context(left_out())
+                if not any(word.startswith("--on") for word in sys.argv):
+                    hurry.enter_context(head_start())
+            _register(wanted)
+            app(prog_name="fedtab")
     except FedtabError as error:
         _end(f"error: {error}", error, 2 if isinstance(error, UsageError) else 1)
     except MemoryError as error:
@@ -108,3 +125,5 @@ def main() -> None:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         _end(f"error: {where}{error.strerror or error}", error, 1)
+    finally:
+        gc.freeze()  # Or Python would walk every object once more as it ends.

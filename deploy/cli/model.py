@@ -1,4 +1,4 @@
-"""Commands on a finished model: predict and evaluate."""
+"""Commands on a finished model: predict, evaluate and export."""
 
 import json
 from pathlib import Path
@@ -8,12 +8,14 @@ import typer
 
 from deploy.cli.options import Config, File, Json, MappingFile, about_file, overrides
 from deploy.cli.predictions import print_predictions
-from deploy.cli.progress import display, say
+from deploy.cli.progress import display, say, tell
+from fedtab.base.extras import require_extra
 from fedtab.data.encoding import inputs
 from fedtab.data.selection import selected
 from fedtab.errors import UsageError, printable, quote
 from fedtab.prediction import Model, load
 from fedtab.report import figures, paper, wording
+from fedtab.report.wording import digits
 from fedtab.tables.layout import mapping_beside
 from fedtab.tables.mapping import read_mapping
 from fedtab.tables.table import Table
@@ -75,6 +77,19 @@ def evaluate(
     print(json.dumps(found, indent=2) if as_json else "\n".join(_lines(found)))
 
 
+def export(
+    run: Run,
+    onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+) -> None:
+    model = load(run)
+    require_extra("onnx", "--onnx", "onnx", "onnxruntime", "tf2onnx")
+    if onnx.suffix.lower() != ".onnx" and onnx.exists():
+        raise UsageError(f"{quote(onnx)} exists, and is no .onnx file. Name another.")
+    from fedtab.onnx_export import write_onnx
+
+    tell(f"Wrote {onnx}. {write_onnx(model, onnx)}")
+
+
 def _evaluate_here(model: Model, file: Path, mapping: Path | None) -> dict[str, Any]:
     table, task = _rows(model, file, mapping, select=True), model.task
     with about_file(file):
@@ -88,9 +103,6 @@ def _evaluate_here(model: Model, file: Path, mapping: Path | None) -> dict[str, 
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
-    def digits(value: float) -> str:
-        return f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
-
     estimates = found["estimates"]
     values = {name: found[name] for name in METRICS if found.get(name) is not None}
     values |= {name: one["value"] for name, one in estimates.items()}

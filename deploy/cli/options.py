@@ -93,7 +93,7 @@ def overrides(options: list[str] | None) -> dict[str, Value]:
         for key, text in pair.findall(option):
             try:
                 values[key] = tomllib.loads(f"value = {text}")["value"]
-            except tomllib.TOMLDecodeError:
+            except (ValueError, RecursionError):
                 values[key] = text  # The shell has usually eaten the quotes of model="mlp".
     values = {key: str(v) if isinstance(v, date) else v for key, v in values.items()}
     parse_config(values)

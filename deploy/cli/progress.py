@@ -1,11 +1,24 @@
 """Shows a run's events on stderr: with a live bar on a terminal, and as plain lines elsewhere."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from fedtab.errors import printable
-from serverapp.events import Event, Events, RoundScored, Warned
+from serverapp.events import Event, Events, Note, RoundScored, Warned, print_record
+
+FOR_PYTHON = "FEDTAB_FOR_PYTHON"
+
+
+def is_for_python() -> bool:
+    """If so, events go to the standard output as records. See `deploy.cli.for_python`."""
+    return os.environ.get(FOR_PYTHON) == str(os.getpid())
+
+
+def record(event: Event) -> None:
+    with suppress(OSError):  # The caller may be gone, and the clean-up must go on.
+        print_record(event)
 
 
 def tell(text: str) -> None:
@@ -14,6 +27,9 @@ def tell(text: str) -> None:
 
 @contextmanager
 def display() -> Iterator[Events]:
+    if is_for_python():
+        yield record
+        return
     if not sys.stderr.isatty():
         yield lambda event: tell(printable(str(event)))
         return
@@ -42,4 +58,7 @@ def display() -> Iterator[Events]:
 
 def say(kind: str, lines: Iterable[str]) -> None:
     for line in lines:
-        tell(f"{kind}: {line}")
+        if is_for_python():
+            record(Warned(line) if kind == "warning" else Note(line))
+        else:
+            tell(f"{kind}: {line}")

@@ -6,19 +6,20 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from deploy.cli.options import Config, StudyFile, overrides, study_file
-from deploy.cli.progress import display, tell
+from deploy.cli.progress import display, is_for_python, say, tell
 from deploy.config.bundle import app_to_submit
 from deploy.config.lab_folder import Lab
 from deploy.flower.connections import Connection, read_connection
 from deploy.runs import local
+from deploy.runs.submit import submit, usual_study
 from deploy.services import capacity
+from fedtab.base.extras import require_extra
 from fedtab.errors import FedtabError, UsageError
 from fedtab.tables.layout import mapping_beside, site_files, strays
 from fedtab.tables.mapping import read_mapping
@@ -40,36 +41,40 @@ def run(
     resume: Annotated[Path | None, typer.Option(help="Go on with the run in this folder.")] = None,
     simulate: Annotated[bool, typer.Option("--simulate", help="Simulate the sites.")] = False,
     study: StudyFile = None,
+    init_from: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Start from this run's model and settings.")
+    ] = None,
 ) -> None:
-    from deploy.runs import submit
     from deploy.runs.destination import Destination
-    from fedtab.training.config import load_study, with_study
-    from serverapp.sites.outside import without_holdout
+    from fedtab.training.config import load_study
 
     if (data is None) == (on is None) or (simulate and data is None):
         raise UsageError("give either a data folder, or --on and the name of a connection.")
     values = overrides(config)
-    destination = Destination.of(values, out, resume)
+    destination = Destination.of(values, out, resume, init_from)
     tables = list(site_files(data).values()) if data else []
     if data:
-        inspect_folder(data)
-    usual = data / "study.toml" if data else submit.usual_study(str(on))
+        inspect_folder(data, try_queries=not destination.has_trained)
+    usual = data / "study.toml" if data else usual_study(str(on))
     path = study_file(study, values, None if destination.has_trained else usual)
     declared = load_study(path)
     if path:
         destination.require_study(declared)
-    settings = with_study(destination.config(values), declared, values)
+    settings = destination.config(values, declared)
     if settings.evaluate:
         raise UsageError("to score a finished model, use `fedtab evaluate RUN --on CONNECTION`.")
     if data:
+        from serverapp.sites.outside import without_holdout
+        from serverapp.tracking import require_trackers
+
         without_holdout(site_files(data), settings)
+        require_trackers(settings.track)
     # A resumed run may have its own study, and a lab on another host has one.
     if settings.is_private and (path or (data and not destination.resumed)):
         from deploy.runs.rehearsal import rehearse_here
 
-        for warning in rehearse_here(site_files(data) if data else {}, settings, declared)[1]:
-            tell(f"warning: {warning}")
-    app = app_to_submit(settings.model, declared.text)
+        say("warning", rehearse_here(site_files(data) if data else {}, settings, declared)[1])
+    app = app_to_submit(settings.own_code, declared.text)
     simulated = (len(tables), capacity.simulation_workers(tables)) if simulate else None
     again = ["fedtab", "run", *([str(data)] if data else ["--on", str(on)])]
     try:
@@ -80,11 +85,14 @@ def run(
             else nullcontext(read_connection(str(on))) as link,
             destination.through(link, show) as (where, show_and_note),
         ):
-            submit.submit(link, app, values | where, show_and_note, simulated)
+            submit(link, app, values | where, show_and_note, simulated)
     except (FedtabError, KeyboardInterrupt) as error:
         if destination.can_resume():
             again += [*(["--simulate"] if simulate else []), "--resume", str(destination.folder)]
-            error.add_note(f"To go on from the last finished round: {shlex.join(again)}")
+            how = (
+                f"add resume={str(destination.folder)!r}" if is_for_python() else shlex.join(again)
+            )
+            error.add_note(f"To go on from the last finished round: {how}")
         raise
     if folder := destination.folder:  # An older checkout's app names it only in its text.
         tell(f"Report: {folder}/report.html")
@@ -113,12 +121,14 @@ def demo_folder(name: Demo = Demo.digits) -> Path:
     return folder
 
 
-def inspect_folder(data: Path) -> None:
+def inspect_folder(data: Path, try_queries: bool = True) -> None:
     """Find a faulty mapping before anything is started, and tell of files that won't be used."""
     for table in site_files(data).values():
-        read_mapping(mapping_beside(table))
-    for warning in strays(data):
-        tell(f"warning: {warning}")
+        if (mapping := read_mapping(mapping_beside(table))).database and try_queries:
+            from fedtab.tables.database import fetch
+
+            fetch(mapping, table, is_trial=True)
+    say("warning", strays(data))
 
 
 def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None:
@@ -143,8 +153,8 @@ def report(run: Annotated[Path, typer.Argument(help="A run's folder.")]) -> None
 @contextmanager
 def _started(data: Path, simulate: bool, show: Events) -> Iterator[Connection]:
     """A deployment for one run. Its logs are kept if the run fails."""
-    if simulate and not find_spec("ray"):
-        raise UsageError("--simulate needs Ray: pip install 'fedtab[simulation]'.")
+    if simulate:
+        require_extra("simulation", "--simulate", "ray")
     with tempfile.TemporaryDirectory(prefix="fedtab-", ignore_cleanup_errors=True) as scratch:
         lab = Lab(Path(scratch))
         what = "a simulation" if simulate else "a SuperLink and the sites, with TLS"

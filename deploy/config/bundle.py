@@ -1,9 +1,13 @@
 """Which files make up the app that is submitted, and how a site unpacks them."""
 
 import io
+import os
+import shutil
 import tomllib
 import zipfile
+from collections.abc import Mapping
 from contextlib import suppress
+from importlib.util import cache_from_source
 from pathlib import Path, PurePosixPath
 
 import tomlkit
@@ -18,6 +22,7 @@ _PACKED_PROJECT = INSTALLED / "deploy" / "project"
 PROJECT = _PACKED_PROJECT if _PACKED_PROJECT.is_dir() else INSTALLED
 """The folder that holds pyproject.toml and requirements/."""
 
+APP_PACKAGES = ("fedtab", "serverapp", "clientapp")
 STUDY_MODULE = "fedtab/data/study.py"
 """An app without it knows neither studies nor mappings."""
 MASKING_MODULE = "fedtab/protocol/masking.py"
@@ -32,11 +37,13 @@ def installed_app() -> dict[str, bytes]:
     return _read_app(PROJECT / PROJECT_FILE, INSTALLED)
 
 
-def app_to_submit(model: str, study: str = "", propose_roster: bool = False) -> dict[str, bytes]:
+def app_to_submit(
+    own_code: Mapping[str, str], study: str = "", propose_roster: bool = False
+) -> dict[str, bytes]:
     """The checkout in the current folder if there is one, else the installed app.
 
-    For a `model` such as "mine:build", `mine.py` in the current folder goes along. So does the
-    text of a `study`, since the coordinator may not see this machine's files.
+    For `own_code` such as `{"model": "mine:build"}`, `mine.py` in the current folder goes along.
+    So does the text of a `study`, since the coordinator may not see this machine's files.
     """
     here = Path.cwd()
     files = _read_app(here / PROJECT_FILE, here) if _is_checkout(here) else installed_app()
@@ -50,10 +57,12 @@ def app_to_submit(model: str, study: str = "", propose_roster: bool = False) -> 
         if MASKING_MODULE not in files:
             raise UsageError("the checkout in this folder is too old for a roster. Update it.")
         project["tool"]["fedtab"]["propose-roster"] = True
-    path = model.partition(":")[0].replace(".", "/")
-    if ":" in model and not files.keys() & {f"{path}.py", f"{path}/__init__.py"}:
+    for key, name in own_code.items():
+        path = name.partition(":")[0].replace(".", "/")
+        if files.keys() & {f"{path}.py", f"{path}/__init__.py"}:
+            continue
         if not (own := here / f"{path}.py").is_file():
-            raise UsageError(f"model names {path}.py, which is not in the app or in this folder.")
+            raise UsageError(f"{key} names {path}.py, which is not in the app or in this folder.")
         project["tool"]["flwr"]["app"]["fab-include"].append(f"/{path}.py")
         files[f"{path}.py"] = own.read_bytes()
     return files | {PROJECT_FILE: tomlkit.dumps(project).encode()}
@@ -75,6 +84,20 @@ def unpack(files: dict[str, bytes], folder: Path) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+
+
+def lend_bytecode(folder: Path) -> None:
+    """Spare an unpacked app the compiling of each module that is installed here, byte for byte."""
+    for source in folder.rglob("*.py"):
+        installed, cached = INSTALLED / source.relative_to(folder), Path(cache_from_source(source))
+        with suppress(OSError):
+            times = installed.stat()
+            if not cached.exists() and installed.read_bytes() == source.read_bytes():
+                os.utime(source, ns=(times.st_atime_ns, times.st_mtime_ns))  # Bytecode goes by it.
+                cached.parent.mkdir(exist_ok=True)
+                copy = cached.with_suffix(f".{os.getpid()}")
+                shutil.copyfile(cache_from_source(installed), copy)
+                copy.replace(cached)
 
 
 def _is_checkout(folder: Path) -> bool:

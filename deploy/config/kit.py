@@ -16,7 +16,7 @@ from fedtab.base.settings import setting
 from fedtab.data.study import Study
 from fedtab.errors import FedtabError
 from fedtab.protocol.policy import Policy
-from fedtab.tables.layout import mapping_beside
+from fedtab.tables.layout import has_query, mapping_beside
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,9 @@ class SitePolicy(Policy):
     )
     approved: tuple[str, ...] = setting((), "a list of digests")
 
+    def admits(self, digest: str) -> bool:
+        return self.code == "any" or digest in self.approved
+
 
 POLICY_HELP = (
     "This site's rules. The coordinator can't change them. An edit holds from the next message on."
@@ -62,6 +65,7 @@ class Kit:
         """Exists only at a site that made its own key."""
         self.study = folder / "study.toml"
         """For the operator to read. It is the digest in the policy that binds."""
+        self.own_mapping = folder / "mapping.toml"
         self.state = folder / "state"
         """All that the running site writes."""
         self.audit_log = self.state / "audit.jsonl"
@@ -113,7 +117,14 @@ class Kit:
 
     def mapping(self, table: Path) -> Path | None:
         """The kit's own, or the one beside a table in a data folder. A container is told of it."""
-        own, told = self.folder / "mapping.toml", os.environ.get("FEDTAB_MAPPING")
+        own, told = self.own_mapping, os.environ.get("FEDTAB_MAPPING")
+        if has_query(own):
+            if table.resolve() != own.resolve():
+                raise FedtabError(
+                    "its mapping has a [database], but it was started with a file. Start it "
+                    "without --data, or remove that section."
+                )
+            return own
         beside = Path(told) if told else mapping_beside(table)
         if beside and os.path.lexists(own):
             raise FedtabError("it has a mapping in its kit and one beside its table. Remove one.")

@@ -11,6 +11,7 @@ from typing import Literal
 from deploy.config import pki
 from deploy.config.toml_files import read_settings, store, write_settings
 from fedtab.errors import FedtabError, UsageError, quote
+from fedtab.tables.layout import checked_site_name
 
 _WARNING_DAYS = 30
 
@@ -142,14 +143,3 @@ def certificate_warning(lab: Lab) -> str | None:
         if days < _WARNING_DAYS:
             return f"{what} {'expired' if days < 0 else 'expires'} on {end:%F}. {advice}"
     return None
-
-
-def checked_site_name(name: str) -> str:
-    """A site's name becomes a file's name, and an item in the comma-separated `sites`."""
-    plain = name.isprintable() and name == name.strip() and not set(name) & set("/\\,")
-    if not plain or not 0 < len(name.encode()) <= 200 or name[0] in ".-":
-        raise UsageError(
-            f"{quote(name)} can't be a site's name. Use up to 200 bytes without commas, slashes "
-            "or control characters, with no dot or dash in front and no space at either end."
-        )
-    return name

@@ -5,7 +5,7 @@ import ipaddress
 import os
 import stat
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,14 +17,19 @@ from deploy.containers import compose_file, docker
 from fedtab.base import files
 from fedtab.base.document import read_text
 from fedtab.errors import FedtabError, UsageError, failing_to, quote
-from fedtab.tables.layout import mapping_beside
+from fedtab.tables.layout import has_query, mapping_beside
 
 STAND_IN_FOR_ROOT = 10001
 """The uid and gid of the containers when the user is root."""
 _HOSTS = Path("/etc/hosts")
 
 
-def require_usable(tables: Iterable[Path]) -> None:
+def require_usable(tables: Collection[Path]) -> None:
+    if queries := [table for table in tables if has_query(table)]:
+        raise UsageError(
+            f"--compose doesn't work with the [database] in {quote(queries[0].name)}, since the "
+            "image has no drivers. Leave --compose out, or export the table to a file."
+        )
     docker.compose()
     for table in tables:
         for path in filter(None, (table, mapping_beside(table))):

@@ -17,14 +17,14 @@ from pathlib import Path
 from typing import Literal
 
 from deploy.config import proxy
-from deploy.config.bundle import INSTALLED, PROJECT
+from deploy.config.bundle import APP_PACKAGES, INSTALLED, PROJECT
 from fedtab import __version__
 from fedtab.base import files
 from fedtab.errors import FedtabError, UsageError, quote
 
 Role = Literal["site", "coordinator"]
 
-_PACKAGES = ("fedtab", "serverapp", "clientapp", "deploy")
+_PACKAGES = (*APP_PACKAGES, "deploy")
 _CALL_SECONDS, _BUILD_SECONDS = 600, 3600
 _PIP_KEYS = "index-url|extra-index-url|trusted-host|proxy|cert|client-cert|timeout|retries"
 _PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", *proxy.VARIABLES)

@@ -1,1 +1,1 @@
-"""Every use of a private Flower name. tests/unit/test_flower_contract.py guards them."""
+"""Every use of a private Flower name. test_flower_contract.py guards them."""

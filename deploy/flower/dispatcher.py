@@ -5,32 +5,45 @@ import json
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 from flwr.app import Context, Error, Message
 
-from clientapp.release.ledger import require_ledger
+from clientapp.release.ledger import now, require_ledger
 from deploy.config import bundle
 from deploy.config.kit import Kit, SitePolicy
+from deploy.flower.forks import Template
 from deploy.flower.worker import Worker, WorkerLost
+from fedtab.base.files import append
 from fedtab.base.settings import Value, keys
 from fedtab.errors import FedtabError
 from fedtab.protocol.bundle import PROJECT_FILE, code_digest, components
 from fedtab.protocol.messages import ErrorCode
 from fedtab.protocol.policy import Policy
 
+_MOST_GROWTH = 64 * 2**20
+
 
 class Dispatcher:
-    def __init__(self, kit: Kit, data: Path) -> None:
+    def __init__(self, kit: Kit, data: Path, template: Template) -> None:
+        self._template = template
         self._kit = kit
         self._data = data
-        self._name = kit.settings().name
+        self._settings = kit.settings()
         self._worker: Worker | None = None
         self._loaded = ""
         self._last_run = 0
+        self._first_size = 0
+
+    def warm_up(self) -> None:
+        """Load the app that is installed here, which most runs submit, if the policy admits it."""
+        with suppress(FedtabError, OSError):
+            digest = code_digest(files := bundle.installed_app())
+            if self._kit.policy().admits(digest):
+                self._worker_for(files, digest)
 
     def answer(
         self,
@@ -60,6 +73,8 @@ class Dispatcher:
                 raise FedtabError("its policy limits training, and this app is too old to obey it.")
             if policy.has_budget and self._kit.ledger_mark.exists():
                 require_ledger(self._kit.state)  # In an empty folder, the app would begin one.
+            if context.run_id != self._last_run:
+                self._retire_if_grown()
             reply = self._worker_for(files, digest).answer(message, context, is_wanted)
         except WorkerLost as lost:
             reply = _error(lost.code, str(lost), message)
@@ -67,10 +82,8 @@ class Dispatcher:
             reply = _error(ErrorCode.REFUSED, str(refusal), message)
         except OSError as error:
             reply = _error(ErrorCode.REFUSED, f"it can't unpack the app: {error.strerror}", message)
-        if reply.has_error():
-            print(f"{_now()} run {context.run_id}: {reply.error.reason}")
-            if reply.error.code != ErrorCode.REFUSED:
-                self._end_worker()
+        if reply.has_error() and reply.error.code != ErrorCode.REFUSED:
+            self._end_worker()
         try:
             self._log(message, context, digest, reply)
         except OSError as error:
@@ -79,7 +92,7 @@ class Dispatcher:
         return reply
 
     def _admit(self, files: dict[str, bytes], digest: str, policy: SitePolicy) -> None:
-        if policy.code == "any" or digest in policy.approved:
+        if policy.admits(digest):
             return
         shutil.rmtree(self._kit.refused, ignore_errors=True)
         bundle.unpack(files, self._kit.refused / digest)
@@ -92,14 +105,14 @@ class Dispatcher:
     def _node_config(self, policy: SitePolicy, digest: str) -> dict[str, Value]:
         rules = {key: getattr(policy, one.name) for key, one in keys(Policy).items()}
         return {
-            "name": self._name,
+            "name": self._settings.name,
             "data": str(self._data),
             "mapping": str(self._kit.mapping(self._data) or ""),
             **{key: ",".join(v) if isinstance(v, tuple) else v for key, v in rules.items()},
             "state": str(self._kit.state),
             "code": digest,
             # On a one-machine deployment the coordinator's copy is enough.
-            "models": "" if self._kit.settings().shares_host else str(self._kit.models),
+            "models": "" if self._settings.shares_host else str(self._kit.models),
         }
 
     def _worker_for(self, files: dict[str, bytes], digest: str) -> Worker:
@@ -108,10 +121,20 @@ class Dispatcher:
             folder = self._kit.state / "app"
             shutil.rmtree(folder, ignore_errors=True)
             bundle.unpack({path: files[path] for path in files if path != PROJECT_FILE}, folder)
-            self._worker, self._loaded = Worker(folder, components(files)["clientapp"]), digest
+            self._worker = Worker(self._template, folder, components(files)["clientapp"])
+            self._loaded = digest
         return self._worker
 
+    def _retire_if_grown(self) -> None:
+        """TensorFlow never frees what it has compiled, so a worker grows with each new model."""
+        if self._worker and self._worker.has_answered:
+            size = self._worker.private_memory()
+            self._first_size = self._first_size or size
+            if size > self._first_size + _MOST_GROWTH:
+                self._end_worker()
+
     def _end_worker(self) -> None:
+        self._first_size = 0
         if self._worker is not None:
             self._worker.end()
             self._worker = None
@@ -119,29 +142,30 @@ class Dispatcher:
     def _log(self, message: Message, context: Context, digest: str, reply: Message) -> None:
         entry: dict[str, Any] = {
             "format_version": 1,
-            "time": _now(),
+            "time": now(),
             "run": str(context.run_id),
             "round": message.metadata.group_id,
             "asked": message.metadata.message_type,
             "code": digest,
         }
         if context.run_id != self._last_run:
-            entry["coordinator"] = self._kit.settings().coordinator
+            entry["coordinator"] = self._settings.coordinator
             entry["run_config"] = dict(context.run_config)
-            print(f"{_now()} run {context.run_id} begins, with code {digest[:12]}")
+            print(f"{now()} run {context.run_id} begins, with code {digest[:12]}")
+        if reply.has_error():
+            print(f"{now()} run {context.run_id}: {reply.error.reason}")
         entry |= {"error": reply.error.reason} if reply.has_error() else {"sent": _listed(reply)}
-        with self._kit.audit_log.open("a", encoding="utf-8") as log:
-            log.write(json.dumps(entry) + "\n")
+        append(self._kit.audit_log, json.dumps(entry).encode() + b"\n")
         self._last_run = context.run_id
 
 
 @lru_cache(maxsize=2)
 def _opened(fab: bytes) -> tuple[dict[str, bytes], str]:
     """The digest comes from the content, because a node never checks the hash that is claimed."""
-    files = bundle.read_fab(fab)
-    if "clientapp" not in components(files):
-        raise FedtabError("the app has no ClientApp")
-    return files, code_digest(files)
+    with suppress(BadZipFile, KeyError, TypeError, ValueError):
+        if "clientapp" in components(files := bundle.read_fab(fab)):
+            return files, code_digest(files)
+    raise FedtabError("the app is damaged, or has no ClientApp")
 
 
 def _listed(reply: Message) -> dict[str, Any]:
@@ -161,7 +185,3 @@ def _listed(reply: Message) -> dict[str, Any]:
 
 def _error(code: ErrorCode, reason: str, message: Message) -> Message:
     return Message(Error(code.value, reason), reply_to=message)
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -20,7 +20,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from deploy.flower import admission
+from deploy.flower import admission, exchange
 from deploy.flower.polls import Polls
 
 _FLEET: dict[str, Callable[[Any, Any], Any]] = {
@@ -52,6 +52,7 @@ class FleetFastPath:
         self._app = app
         self._state = state
         self._polls = Polls(state)
+        self._exchanges = exchange.Exchanges(state, self._polls)
         admission.judge_signatures_at_arrival()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -64,7 +65,7 @@ class FleetFastPath:
                 return
         if path == "/v1/runtime/acquire-task":
             await self._polls.wait_for_task()
-        if path in _FLEET or path in _RUNTIME:
+        if path in _FLEET or path in _RUNTIME or path == exchange.PATH:
             with suppress(ClientDisconnect):
                 await self._serve(Request(scope, receive), key, send)
         else:
@@ -89,6 +90,8 @@ class FleetFastPath:
 
     async def _answer(self, request: Request, key: bytes | None, body: bytes) -> Any:
         path = request.scope["path"]
+        if path == exchange.PATH:
+            return await self._exchanges.answer(self._state.get_node_id_by_public_key(key), body)
         asked: Any = PROTOBUF_REQUEST_TYPES["POST", path].FromString(body)
         if path in _FLEET:
             if self._state.get_node_id_by_public_key(key) != asked.node.node_id:

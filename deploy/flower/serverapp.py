@@ -1,19 +1,25 @@
 """What `flwr-serverapp` does, in a process that is already warm, and without its fixed sleeps."""
 
+import hashlib
 import io
 import logging
 import os
 import sys
 import threading
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from importlib import import_module
+from pathlib import Path
 from queue import Queue
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from flwr.cli.config_utils import get_fab_metadata
 from flwr.cli.install import install_from_fab
+from flwr.common.config import get_project_dir
 from flwr.supercore import logger
 from flwr.supercore.retry import http_retry
 
+from deploy.config.bundle import lend_bytecode
 from deploy.config.proxy import Proxy
 from deploy.flower.routing import connect_through
 from serverapp.events import as_text
@@ -23,7 +29,7 @@ REPORTED = 200
 """The exit status of a process that has told the SuperLink how its run ended."""
 
 
-def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
+def run(_pipe: object, address: str, ca: bytes, token: str, simulate: bool) -> None:
     connect_through(Proxy())
     if simulate:
         _keep_ray_on_this_machine()
@@ -37,10 +43,10 @@ def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
     # Flower sleeps a second in the hope that the last lines got out. Wait for just that instead.
     vars(module)["start_log_uploader"] = start_uploader
     vars(module)["flush_logs"] = lambda queue: logger.stop_log_uploader(queue, uploaders[0])
-    vars(logger)["LOG_UPLOAD_INTERVAL"] = 0.1
+    vars(logger)["LOG_UPLOAD_INTERVAL"] = 0.05
     vars(http_retry)["MAX_RETRY_DELAY"] = 1
     logging.getLogger("flwr").setLevel(logging.ERROR)
-    vars(module)["install_from_fab"] = _install_quietly
+    vars(module)["install_from_fab"] = install
     lines: Queue[str | None] = Queue()
     write = sys.stdout.write  # The coordinator's own log gets the text of each event's record.
     vars(sys.stdout)["write"] = lambda piece: write(as_text(piece))
@@ -54,9 +60,16 @@ def run(address: str, ca: bytes, token: str, simulate: bool) -> None:
         os._exit(REPORTED)  # Tearing TensorFlow down would take a second, to no purpose.
 
 
-def _install_quietly(fab: bytes, skip_prompt: bool) -> None:
-    with redirect_stdout(io.StringIO()):
-        install_from_fab(fab, skip_prompt=skip_prompt)
+def install(fab: bytes, skip_prompt: bool = True) -> None:
+    """Flower unpacks the app for every run, and takes a folder that is half filled as installed."""
+    folder = get_project_dir(*get_fab_metadata(fab), hashlib.sha256(fab).hexdigest())
+    if folder.exists():
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder.parent) as scratch, redirect_stdout(io.StringIO()):
+        lend_bytecode(unpacked := install_from_fab(fab, Path(scratch), skip_prompt))
+        with suppress(OSError):  # Another run was quicker.
+            unpacked.rename(folder)
 
 
 def _keep_ray_on_this_machine() -> None:

@@ -5,7 +5,6 @@ import ssl
 import sys
 import time
 from contextlib import suppress
-from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import httpx
@@ -17,13 +16,14 @@ from flwr.supercore.runtime import RuntimeHttpClient
 
 from deploy.config.lab_folder import Lab
 from deploy.config.proxy import Proxy
-from deploy.flower import forks, serverapp
+from deploy.flower import serverapp
+from deploy.flower.forks import AppProcess, Template
 from deploy.flower.routing import connect_through
 
 _WANTED = AcquireTaskRequest(supported_task_types=[TaskType.SERVER_APP, TaskType.SIMULATION])
 
 
-def run(folder: Path) -> None:
+def run(folder: Path, template: Template) -> None:
     lab = Lab(folder)
     address = f"127.0.0.1:{lab.launch().port}"
     ca = lab.ca_certificate.read_bytes()
@@ -37,22 +37,21 @@ def run(folder: Path) -> None:
     for stored in tokens.iterdir():
         _close_task(address, ca, stored, "was killed together with the coordinator's service")
         stored.unlink()
-    running: dict[Path, BaseProcess] = {}
+    running: dict[Path, AppProcess] = {}
 
     def stop_runs(*_: object) -> None:
         """A ServerApp that is told to end writes its summary first."""
         for process in running.values():
-            process.terminate()
+            process.send_signal(signal.SIGTERM)
         for process in running.values():
             process.join(timeout=3)
         sys.exit()
 
     signal.signal(signal.SIGTERM, stop_runs)
-    forks.wait_until_warm()
     while True:
         for stored in [stored for stored, process in running.items() if not process.is_alive()]:
             if (process := running.pop(stored)).exitcode != serverapp.REPORTED:
-                _close_task(address, ca, stored, forks.how_it_ended(process))
+                _close_task(address, ca, stored, process.how_it_ended())
             stored.unlink(missing_ok=True)
         try:
             offer = client.AcquireTask(_WANTED)
@@ -62,11 +61,11 @@ def run(folder: Path) -> None:
         if offer.token:
             stored = tokens / str(offer.task.task_id)
             simulate = offer.task.type == TaskType.SIMULATION
-            running[stored] = forks.fork(
-                "flwr-serverapp", serverapp.run, address, ca, offer.token, simulate
-            )
             with suppress(OSError):
                 stored.write_text(offer.token)
+            running[stored] = template.fork(
+                "flwr-serverapp", serverapp.run, address, ca, offer.token, simulate
+            )
 
 
 def _close_task(address: str, ca: bytes, stored: Path, how: str) -> None:

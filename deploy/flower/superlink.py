@@ -29,7 +29,7 @@ from deploy.flower.fleet_fast_path import FleetFastPath
 _ROUTINE = re.compile(r"Fleet\.Push|Fleet\.Get|ControlServicer\.")
 
 
-def run(folder: Path, host: str, health: str) -> None:
+def run(folder: Path, health: str) -> None:
     lab = Lab(folder)
     launch = lab.launch()
     create_app = main.create_app
@@ -53,7 +53,7 @@ def run(folder: Path, host: str, health: str) -> None:
     setattr(uvicorn.Server, "handle_exit", lambda *_: os._exit(0))  # noqa: B010
     sys.argv = [
         "flower-superlink",
-        f"--host={host}",
+        "--host=127.0.0.1",
         f"--port={launch.port}",
         f"--ssl-ca-certfile={lab.ca_certificate}",
         f"--ssl-certfile={lab.certificate}",

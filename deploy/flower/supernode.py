@@ -8,6 +8,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,18 +27,20 @@ from flwr.supernode import start_client_internal as loop
 from flwr.supernode.nodestate import NodeStateFactory
 
 from deploy.config.kit import Kit
-from deploy.flower import forks
 from deploy.flower.dispatcher import Dispatcher
+from deploy.flower.exchange import ExchangingClient
 from deploy.flower.fleet import HEARTBEAT_SECONDS, UPLOAD_SECONDS, site_keys
+from deploy.flower.forks import Template
 from deploy.flower.routing import connect_through
 from fedtab.base import files
 
 _BUSY_PAUSE, _IDLE_PAUSE, _IDLE_AFTER = 0.02, 1.0, 30.0
+_KEEP_CONNECTED = 60.0  # Through a long round. A new connection costs two round trips.
 
 
-def run(folder: Path, data: str, health: str) -> None:
-    kit = Kit(folder)
-    dispatcher = Dispatcher(kit, Path(data))
+def run(kit: Kit, data: Path, health: str, template: Template) -> None:
+    dispatcher = Dispatcher(kit, data, template)
+    warm_up = cache(dispatcher.warm_up)
     pull = loop._pull_and_store_message
 
     def pull_and_answer(**connection: Any) -> int:
@@ -46,12 +49,16 @@ def run(folder: Path, data: str, health: str) -> None:
             files.write(kit.node_id, str(state.get_node_id()))
             print(f"{time.strftime('%F %T')} online at {kit.settings().coordinator}")
             logging.getLogger("flwr").setLevel(logging.WARNING)  # The audit log has the messages.
+        warm_up()  # Only now, since a run is not submitted until its sites are online.
         run_id = _next_run_id(lambda: pull(**connection))
         _answer(state, run_id, dispatcher, connection["get_run"])
         return run_id
 
     vars(loop)["_pull_and_store_message"] = pull_and_answer
-    connect_through(kit.proxy())
+    stores = ObjectStoreFactory()
+    ExchangingClient.store = stores.store()
+    vars(fleet_http_connection)["FleetHttpClient"] = ExchangingClient
+    connect_through(kit.proxy(), limits=httpx.Limits(keepalive_expiry=_KEEP_CONNECTED))
     vars(http_retry)["MAX_RETRY_DELAY"] = 2
     # While the coordinator is away, a proxy answers with an error of its own.
     vars(http_retry)["_RETRYABLE_TRANSPORT_ERRORS"] += (httpx.ProxyError,)
@@ -59,9 +66,8 @@ def run(folder: Path, data: str, health: str) -> None:
     client_defaults["timeout"] = httpx.Timeout(client_defaults["timeout"], write=UPLOAD_SECONDS)
     for module in (heartbeat, fleet_http_connection):
         vars(module)["HEARTBEAT_DEFAULT_INTERVAL"] = HEARTBEAT_SECONDS
-    forks.wait_until_warm()  # So that a site that is online is ready.
     loop.start_client_internal(
-        state_factory=NodeStateFactory(objectstore_factory=ObjectStoreFactory()),
+        state_factory=NodeStateFactory(objectstore_factory=stores),
         server_address=kit.settings().coordinator,
         root_certificates=kit.ca_certificate.read_bytes(),
         authentication_keys=site_keys(kit),

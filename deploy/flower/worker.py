@@ -1,7 +1,8 @@
 """A site's worker: a process that keeps one ClientApp loaded, and the SuperNode's handle on it."""
 
-import multiprocessing
+import ctypes
 import pkgutil
+import signal
 import sys
 import time
 import traceback
@@ -16,11 +17,12 @@ from flwr.common import serde
 from flwr.proto.message_pb2 import Context as ContextProto
 from flwr.proto.message_pb2 import Message as MessageProto
 
-from deploy.flower import forks
+from deploy.config.bundle import lend_bytecode
+from deploy.flower.forks import Template
 from fedtab.protocol.messages import ErrorCode
 from fedtab.protocol.transport import TTL_MARGIN
 
-_CHECK_EVERY = 0.5
+_CHECK_EVERY = _LONG_SECONDS = 0.5
 
 
 class WorkerLost(Exception):
@@ -30,14 +32,17 @@ class WorkerLost(Exception):
 
 
 class Worker:
-    def __init__(self, app_folder: Path, entry_point: str) -> None:
-        self._pipe, their_end = multiprocessing.Pipe()
-        self._process = forks.fork("fedtab-worker", _serve, their_end, app_folder, entry_point)
-        their_end.close()
+    def __init__(self, template: Template, app_folder: Path, entry_point: str) -> None:
+        self._process = template.fork("fedtab-worker", _serve, app_folder, entry_point)
+        self._pipe = self._process.pipe
+        self.has_answered = False
         self._courier = ThreadPoolExecutor(1)
 
     def is_alive(self) -> bool:
         return self._process.is_alive()
+
+    def private_memory(self) -> int:
+        return self._process.private_memory()
 
     def answer(self, message: Message, context: Context, is_wanted: Callable[[], bool]) -> Message:
         """Have the ClientApp answer. After `WorkerLost`, the worker must be ended."""
@@ -57,13 +62,13 @@ class Worker:
             reply, changed = exchange.result()
         except (EOFError, OSError):
             self._process.join(timeout=2)
-            reason = f"its worker {forks.how_it_ended(self._process)}"
+            reason = f"its worker {self._process.how_it_ended()}"
             raise WorkerLost(ErrorCode.WORKER_DIED, reason) from None
-        context.state = changed.state
+        context.state, self.has_answered = changed.state, True
         return reply
 
     def end(self) -> None:
-        self._process.kill()
+        self._process.send_signal(signal.SIGKILL)
         self._process.join(timeout=5)
         self._courier.submit(self._pipe.close)
         self._courier.shutdown(wait=False)
@@ -74,10 +79,14 @@ class Worker:
 
 
 def _serve(pipe: Connection, app_folder: Path, entry_point: str) -> None:
+    lend_bytecode(app_folder)
     sys.path.insert(0, str(app_folder))
+    with suppress(Exception):  # A message will get the error.
+        pkgutil.resolve_name(entry_point)
     with suppress(EOFError, ConnectionError):
         while True:
             message, context = _receive(pipe)
+            began = time.monotonic()
             try:
                 reply = pkgutil.resolve_name(entry_point)(message=message, context=context)
             except Exception as error:
@@ -86,6 +95,9 @@ def _serve(pipe: Connection, app_folder: Path, entry_point: str) -> None:
                 reason = f"its app raised {type(error).__name__}; the site's log has the details"
                 reply = Message(Error(ErrorCode.RAISED.value, reason), reply_to=message)
             _send(pipe, reply, context)
+            if time.monotonic() - began > _LONG_SECONDS:
+                with suppress(AttributeError):  # glibc keeps what compiling and reading have freed.
+                    ctypes.CDLL(None).malloc_trim(0)
 
 
 def _send(pipe: Connection, message: Message, context: Context) -> None:

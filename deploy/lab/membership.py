@@ -8,13 +8,14 @@ from pathlib import Path
 from deploy.config import pki
 from deploy.config.address import checked_host, parse_address, parse_listen
 from deploy.config.kit import SitePolicy, SiteSettings
-from deploy.config.lab_folder import Lab, LabSettings, checked_site_name
+from deploy.config.lab_folder import Lab, LabSettings
 from deploy.config.toml_files import store, write_settings
 from deploy.flower.connections import LOCAL
 from deploy.site import kit_zip
 from fedtab.errors import UsageError, failing_to, quote, quote_some
 from fedtab.privacy.declared import declared_schema
 from fedtab.strategies import STRATEGIES
+from fedtab.tables.layout import checked_site_name
 from fedtab.training.config import RunConfig, load_study, with_study
 
 _MIN_BATCH = 16

@@ -10,11 +10,12 @@ from pathlib import Path
 from deploy.flower.connections import Connection
 from fedtab.base.settings import Value
 from fedtab.data.study import Study
-from fedtab.errors import FedtabError
-from fedtab.training.config import RunConfig, require_same_study, resumed_config
+from fedtab.errors import FedtabError, UsageError
+from fedtab.training.config import RunConfig, require_same_study, with_study
+from fedtab.training.continuing import inherited_config, resumed_config
 from serverapp.events import Began, Event, Events, Warned
 from serverapp.record import Record
-from serverapp.storage.checkpoint import Checkpoints, require_unused
+from serverapp.storage.checkpoint import Checkpoints, finished_run, require_unused
 
 _STOPPED = "the run was stopped before its end."
 
@@ -26,18 +27,26 @@ class Destination:
     resumed: Path | None = None
     _before: Record | None = None
     """Of the run that is resumed."""
+    _start: Path | None = None
+    """The run whose model this one starts from."""
 
     @staticmethod
-    def of(values: dict[str, Value], out: Path | None, resume: Path | None) -> "Destination":
+    def of(
+        values: dict[str, Value], out: Path | None, resume: Path | None, start: Path | None = None
+    ) -> "Destination":
         """Refuse what the coordinator would refuse, before anything is started."""
-        given = {key: Path(str(path)) for key in ("out", "resume") if (path := values.pop(key, ""))}
+        places = "out", "resume", "init-from"
+        given = {key: Path(str(path)) for key in places if (path := values.pop(key, ""))}
+        start = start or given.get("init-from")
         out, resume = out or given.get("out"), resume or given.get("resume")
         if values.get("server-data"):
             values["server-data"] = str(Path(str(values["server-data"])).absolute())
         if out and not (resume and out.resolve() == resume.resolve()):
             require_unused(out)
         if resume is None:
-            return Destination(out)
+            return Destination(out, _start=start)
+        if start:
+            raise UsageError("a resumed run knows what it started from. Leave --init-from out.")
         record = Checkpoints(resume).load()
         resumed_config(record.config, values, record.has_begun)
         return Destination(out or resume, resume, record)
@@ -50,8 +59,12 @@ class Destination:
         if self._before and self.has_trained:
             require_same_study(self._before.study, study)
 
-    def config(self, values: Mapping[str, Value]) -> RunConfig:
-        return resumed_config(self._before.config if self._before else RunConfig(), values, False)
+    def config(self, values: Mapping[str, Value], study: Study) -> RunConfig:
+        if self._start:
+            earlier, values = finished_run(self._start), {**values, "init-from": str(self._start)}
+            return inherited_config(earlier.config, earlier.study, study, values)[0]
+        before = self._before.config if self._before else RunConfig()
+        return with_study(resumed_config(before, values, False), study, values)
 
     @contextmanager
     def through(
@@ -72,8 +85,10 @@ class Destination:
 
         target = stand_in or self.folder
         key = "resume" if self.resumed else "out"
+        start_copy = stand_in_for(self._start, connection, copy=True)
+        places = {key: target, "init-from": start_copy or self._start}
         try:
-            yield {key: str(target.absolute())} if target else {}, note_folder
+            yield {key: str(path.absolute()) for key, path in places.items() if path}, note_folder
         except (FedtabError, KeyboardInterrupt) as error:
             written, reason = stand_in or self.folder, str(error) or _STOPPED
             record = _close(written, reason) if began and written else None
@@ -81,6 +96,8 @@ class Destination:
                 raise
             emit(Warned(f"{error} The run had reached its end, and its results are whole."))
         finally:
+            if start_copy:
+                shutil.rmtree(start_copy)
             if stand_in and self.folder and stand_in.exists():
                 shutil.copytree(stand_in, self.folder, dirs_exist_ok=True)
                 shutil.rmtree(stand_in)

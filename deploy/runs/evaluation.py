@@ -24,7 +24,8 @@ def evaluate_on(name: str, run: Path, values: Mapping[str, Value], emit: Events)
     def note(event: Event) -> None:
         found.update(event.findings) if isinstance(event, Checked) else emit(event)
 
-    app, stand_in = app_to_submit(record.config.model), stand_in_for(run, connection, copy=True)
+    app = app_to_submit(record.config.own_code)
+    stand_in = stand_in_for(run, connection, copy=True)
     try:
         submit(connection, app, {**values, "evaluate": str((stand_in or run).absolute())}, note)
     finally:

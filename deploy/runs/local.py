@@ -9,7 +9,7 @@ from pathlib import Path
 from deploy.config import pki
 from deploy.config.address import GATEWAY_PORT, parse_listen
 from deploy.config.kit import Kit, SitePolicy, SiteSettings
-from deploy.config.lab_folder import Lab, Launch, checked_site_name
+from deploy.config.lab_folder import Lab, Launch
 from deploy.config.proxy import Proxy
 from deploy.config.toml_files import store
 from deploy.containers import compose
@@ -18,7 +18,7 @@ from deploy.services import capacity, processes
 from deploy.services.readiness import wait_for_gateway, wait_until_online
 from fedtab.data.study import Study
 from fedtab.errors import FedtabError
-from fedtab.tables.layout import site_files
+from fedtab.tables.layout import KEPT, checked_site_name, site_files
 
 
 def standing_lab() -> Lab:
@@ -51,7 +51,7 @@ def _prepare(lab: Lab, launch: Launch, pinned: Study | None) -> dict[str, Path]:
     for site in tables:
         checked_site_name(site)
     if not launch.simulation:
-        capacity.require_memory_for_sites(list(tables.values()))
+        capacity.require_memory_for_sites(list(tables.values()), launch.compose)
     coordinator = f"coordinator:{GATEWAY_PORT}" if launch.compose else f"127.0.0.1:{launch.port}"
     lab.create([coordinator.rpartition(":")[0]])
     lab.record_launch(launch)
@@ -62,14 +62,24 @@ def _prepare(lab: Lab, launch: Launch, pinned: Study | None) -> dict[str, Path]:
         lab.admit(site, key.public)
         kit_of(lab, site).create(
             SiteSettings(site, coordinator, shares_host=True),
-            SitePolicy(code="any"),
+            SitePolicy(code="any", retraining=True),
             lab.ca_certificate.read_bytes(),
             key.private,
         )
         if pinned:
             kit_of(lab, site).pin(pinned)
+        if not launch.compose:
+            _keep_in_home(kit_of(lab, site), site)
         kit_of(lab, site).record_proxy(Proxy())  # Docker may put one in a container's environment.
     return tables
+
+
+def _keep_in_home(kit: Kit, site: str) -> None:
+    """What a site keeps between runs must outlast this deployment."""
+    with suppress(FedtabError, OSError):
+        (kept := flower_home() / "fedtab" / KEPT / site).mkdir(0o700, parents=True, exist_ok=True)
+        kit.state.mkdir(0o700, exist_ok=True)
+        (kit.state / KEPT).symlink_to(kept)
 
 
 def start(
@@ -90,10 +100,12 @@ def start_services(lab: Lab, connection: Connection, sites: dict[str, tuple[Kit,
         if launch.compose:
             compose.start_coordinator(lab, launch, sites)
         else:
-            processes.start_service(lab.state, "coordinator", lab.folder, temporary=scratch)
-            for kit, table in sites.values():
-                _start_site(kit, table, scratch)
-        wait_until_online(connection, list(sites), partial(_log_tail, lab))
+            beside = [x for kit, table in sites.values() for x in ("--site", kit.folder, table)]
+            processes.start_service(
+                lab.state, "coordinator", lab.folder, *beside, temporary=scratch
+            )
+        signs = [] if launch.compose else [kit.node_id for kit, _ in sites.values()]
+        wait_until_online(connection, list(sites), partial(_log_tail, lab), signs)
         if launch.gateway and not launch.compose:
             wait_for_gateway(lab, parse_listen(launch.gateway))
     except BaseException:
@@ -112,16 +124,17 @@ def revive(lab: Lab) -> None:
         for site, table in site_files(Path(lab.launch().data)).items():
             if not processes.is_running((kit := kit_of(lab, site)).state):
                 sign_off(kit)  # Or the SuperNode that is gone would pass for the new one.
-                _start_site(kit, table)
+                processes.start_service(kit.state, "site", kit.folder, "--data", table)
     wait_until_online(connection_to(lab, LOCAL), lab.sites(), partial(_log_tail, lab))
 
 
 def stop(lab: Lab) -> None:
-    """Sites go first, so that they can sign off."""
+    """Sites go first, so that they can sign off, and last, since the coordinator starts them."""
     if (last := lab.last_launch()) and last.compose:
         compose.down(lab)
-    processes.stop_services(kit_of(lab, site).state for site in lab.sites())
-    processes.stop_services([lab.state])
+    sites = [kit_of(lab, site).state for site in lab.sites()]
+    for states in (sites, [lab.state], sites):
+        processes.stop_services(states)
 
 
 def keep_logs(lab: Lab) -> Path:
@@ -150,10 +163,6 @@ def keep_reports(lab: Lab) -> Path | None:
     for site, run in found.items():
         shutil.copytree(run, kept / site)
     return kept
-
-
-def _start_site(kit: Kit, table: Path, scratch: Path | None = None) -> None:
-    processes.start_service(kit.state, "site", kit.folder, "--data", table, temporary=scratch)
 
 
 def _log_tail(lab: Lab, site: str | None) -> str:

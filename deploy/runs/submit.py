@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from deploy.config import bundle
 from deploy.flower.connections import Connection, read_connection
-from deploy.flower.control import Control, Outcome, Unreachable, build_fab
 from fedtab.base.processes import wait_for
 from fedtab.base.settings import Value
 from fedtab.errors import FedtabError, printable
 from serverapp.events import Checked, Event, Events, Failed, Warned, read_record
+
+if TYPE_CHECKING:  # Flower is imported late, so that a deployment can start meanwhile.
+    from deploy.flower.control import Control, Outcome
 
 _PICK_UP_SECONDS = 180
 _STALL_SECONDS = 300
@@ -27,11 +30,13 @@ def submit(
     simulated: tuple[int, int] | None = None,
 ) -> None:
     """Return if the run completes, else raise its reason. Ctrl-C stops the run too."""
+    from deploy.flower.control import Control, Unreachable, build_fab
+
     control = Control(connection)
     run_id = control.submit(build_fab(app), overrides, simulated)
     ask = partial(_outcome, control, run_id, emit)
     try:
-        if not wait_for(lambda: not ask().pending, _PICK_UP_SECONDS, 0.05):
+        if not wait_for(lambda: not ask().pending, _PICK_UP_SECONDS, 0.02):
             raise FedtabError(f"nothing took up the run in {_PICK_UP_SECONDS} s. See its log.")
         reason = ""
         for event in map(read_record, control.lines(run_id, ask)):
@@ -52,8 +57,10 @@ def submit(
         raise FedtabError(reason or f"{outcome.details.rstrip('.')}.")
 
 
-def _outcome(control: Control, run_id: int, emit: Events) -> Outcome:
+def _outcome(control: "Control", run_id: int, emit: Events) -> "Outcome":
     """Wait out a SuperLink that stalls, since its run goes on afterwards."""
+    from deploy.flower.control import Unreachable
+
     deadline = time.monotonic() + _STALL_SECONDS
     for attempt in count():
         try:
@@ -80,7 +87,7 @@ def usual_study(connection: str) -> Path | None:
 def check_on(connection: str, overrides: Mapping[str, Value], study: str) -> Checked:
     """The findings of `fedtab check` for the sites of a running deployment."""
     events: list[Event] = []
-    link, app = read_connection(connection), bundle.app_to_submit("auto", study)
+    link, app = read_connection(connection), bundle.app_to_submit({}, study)
     submit(link, app, {**overrides, "check-only": True}, events.append)
     for event in events:
         if isinstance(event, Checked):

@@ -1,7 +1,4 @@
-"""The nginx gateway, by which other hosts reach the SuperLink's Fleet routes and no others.
-
-The coordinator's supervisor runs this module, with the lab's folder.
-"""
+"""The nginx gateway, by which other hosts reach the SuperLink's Fleet routes and no others."""
 
 import grp
 import json
@@ -22,6 +19,7 @@ from pathlib import Path
 from deploy.config.address import GATEWAY_PORT, Address, parse_listen
 from deploy.config.bundle import installed_app
 from deploy.config.lab_folder import Lab
+from deploy.flower.programs import end_with_supervisor
 from fedtab import __version__
 from fedtab.base import files
 from fedtab.errors import FedtabError, quote
@@ -80,6 +78,7 @@ http {{
         {listen}
 
         location / {{
+            client_max_body_size 100m;  # So that a run with its app gets this answer too.
             return 404 "This gateway forwards Flower's Fleet routes only.\\n";
         }}
         location = /version {{
@@ -183,8 +182,9 @@ def configuration(superlink_port: int, listen: Address, door: HostDoor | None = 
     )
 
 
-def run(lab: Lab) -> int:
+def run(lab: Lab) -> None:
     """Run nginx. Reload it after a renewal, and end it if the supervisor is killed."""
+    end_with_supervisor()
     launch = lab.launch()
     if launch.compose:
         config = configuration(launch.port, Address("", GATEWAY_PORT), _host_door())
@@ -193,17 +193,14 @@ def run(lab: Lab) -> int:
     folder = lab.state / "gateway"
     folder.mkdir(exist_ok=True)
     files.write(folder / "nginx.conf", config)
-    supervisor, identity = os.getppid(), lab.gateway_identity.read_bytes()
+    identity = lab.gateway_identity.read_bytes()
     server = subprocess.Popen([nginx(), "-p", "./", "-c", "nginx.conf"], cwd=folder)
     while server.poll() is None:
         time.sleep(0.5)
-        if os.getppid() != supervisor:
-            os.killpg(0, signal.SIGKILL)
         with suppress(OSError):
             if (current := lab.gateway_identity.read_bytes()) != identity:
                 identity = current
                 server.send_signal(signal.SIGHUP)
-    return server.returncode
 
 
 def _host_door() -> HostDoor:
@@ -234,10 +231,3 @@ def _has_ipv6() -> bool:
     with suppress(OSError), socket.create_server(("::1", 0), family=socket.AF_INET6):
         return True
     return False
-
-
-if __name__ == "__main__":
-    try:
-        sys.exit(run(Lab(Path(sys.argv[1]))))
-    except FedtabError as error:
-        sys.exit(f"error: {error}")

@@ -5,8 +5,9 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import Iterable
-from contextlib import suppress
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -16,7 +17,10 @@ from fedtab.base.processes import python, wait_for
 from fedtab.networks import isolate_keras
 
 LOCK, LOG, PIDS = "supervisor.lock", "service.log", "pids.json"
-_SERVICES = "deploy.services"
+SERVICES = "deploy.services"
+WAITING = "--from-stdin"
+"""In place of a service's arguments, which then come as a JSON list, after the path of its log."""
+_waiting: list["subprocess.Popen[bytes]"] = []
 
 
 def environment() -> dict[str, str]:
@@ -45,6 +49,18 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Let the next service that is started in here begin its imports now, beside our own."""
+    _waiting.append(_spawn([WAITING], subprocess.PIPE, subprocess.DEVNULL))
+    try:
+        yield
+    finally:
+        while _waiting:
+            with _waiting.pop() as unused:
+                unused.kill()
+
+
 def start_service(state: Path, *arguments: object, temporary: Path | None = None) -> None:
     """Start `python -m deploy.services`.
 
@@ -53,14 +69,28 @@ def start_service(state: Path, *arguments: object, temporary: Path | None = None
     state.mkdir(0o700, parents=True, exist_ok=True)
     owner = ("--owner", os.getpid(), "--temporary", temporary) if temporary else ()
     with (state / LOG).open("ab") as log:
-        subprocess.Popen(
-            python(_SERVICES, *arguments, *owner),
-            env=environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+        if _waiting and _waiting[0].poll() is None and (pipe := _waiting.pop().stdin):
+            with pipe:
+                pipe.write(json.dumps([log.name, *arguments, *owner], default=str).encode())
+        else:
+            _spawn([*arguments, *owner], subprocess.DEVNULL, log.fileno())
+
+
+def _spawn(arguments: list[object], stdin: int, output: int) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        python(SERVICES, *arguments),
+        env=environment(),
+        stdin=stdin,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+
+
+def log_to(path: Path) -> None:
+    with path.open("ab") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
 
 
 def is_running(state: Path) -> bool:
@@ -73,7 +103,7 @@ def service_pids(state: Path) -> dict[str, int]:
         pids: dict[str, int] = json.loads((state / PIDS).read_text())
         # The id alone proves nothing: it may be from before a reboot, or from a container.
         command = psutil.Process(pids["supervisor"]).cmdline()
-        if is_running(state) and _SERVICES in command:
+        if is_running(state) and SERVICES in " ".join(command):
             return pids
     return {}
 
@@ -93,14 +123,14 @@ def end_all(processes: list[psutil.Process], patience: float) -> None:
         with suppress(psutil.NoSuchProcess):
             everyone += process.children(recursive=True)
             process.terminate()
-    wait_for(lambda: not any(map(_is_alive, processes)), patience, 0.02)
+    wait_for(lambda: not any(map(is_alive, processes)), patience, 0.01)
     for process in everyone:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    wait_for(lambda: not any(map(_is_alive, everyone)), 5, 0.02)
+    wait_for(lambda: not any(map(is_alive, everyone)), 5, 0.01)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

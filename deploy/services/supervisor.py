@@ -5,18 +5,22 @@ import os
 import shutil
 import signal
 import stat
-import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from multiprocessing.connection import Pipe, wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
-from deploy.services.processes import LOCK, LOG, PIDS, end_all, ending_signals, environment
+from deploy.flower import forks
+from deploy.services.processes import LOCK, LOG, PIDS, end_all, ending_signals
 from fedtab.base import files
 from fedtab.errors import FedtabError
 
@@ -30,7 +34,11 @@ _LONGEST_TMPDIR = 20
 @dataclass
 class Program:
     name: str
-    command: Sequence[str]
+    title: str
+    """What `ps` shows."""
+    run: Callable[[], None]
+    preload: Sequence[str] = ()
+    """Modules that the supervisor imports first, so that every start is a mere fork."""
     env: dict[str, str] = field(default_factory=dict)
     after_exit: Callable[[], None] = lambda: None
 
@@ -38,31 +46,40 @@ class Program:
 @dataclass
 class _Child:
     program: Program
-    process: subprocess.Popen[bytes] | None = None
+    process: BaseProcess | None = None
     start_at: float = 0.0
     pause: float = 0.0
     scratch: str = ""
 
     def start(self, state: Path) -> None:
         self.scratch = _make_scratch()
-        places = {"FLWR_HOME": str(state / "flwr"), "TMPDIR": self.scratch}
-        env = environment() | places | self.program.env
         self.start_at = time.monotonic()
-        self.process = subprocess.Popen(
-            self.program.command,
-            env=env,
-            cwd=state,
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self.process = forks.fork(self.program.title, self._run, state)
+
+    def _run(self, state: Path) -> NoReturn:
+        try:
+            os.setsid()
+            os.chdir(state)
+            os.environ.update(self.program.env, FLWR_HOME=str(state / "flwr"), TMPDIR=self.scratch)
+            tempfile.tempdir = None
+            self.program.run()
+        except FedtabError as error:
+            print(f"error: {error}", file=sys.stderr)
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(1)  # A normal exit would wait for its forks. The supervisor ends those.
 
     def clear_away(self) -> None:
         """End what the program left running, and plan its next start: later if it keeps failing."""
         if self.process is None:
             return
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        status = self.process.wait()
+            os.killpg(self.process.pid or 0, signal.SIGKILL)
+        self.process.kill()  # It may not have had its own group yet.
+        self.process.join()
+        status = self.process.exitcode or 0
+        self.process.close()
         _say(
             f"{self.program.name} ended" + (f": {signal.strsignal(-status)}" if status < 0 else "")
         )
@@ -74,18 +91,48 @@ class _Child:
         self.start_at = time.monotonic() + self.pause
 
 
-def supervise(state: Path, programs: Sequence[Program], owner: int | None = None) -> None:
-    """Run the programs until a signal comes, or until `owner`, the parent process, is gone."""
+class _Stopped(BaseException):
+    pass
+
+
+def supervise(
+    state: Path,
+    programs: Sequence[Program],
+    is_over: Callable[[], bool],
+    once_started: Callable[[], None] = lambda: None,
+) -> None:
+    """Run the programs until a signal comes, or the service `is_over`."""
     state.mkdir(0o700, parents=True, exist_ok=True)
-    stop: list[int] = []
+    children, stop, is_importing = [_Child(program) for program in programs], False, False
+    woken, wake = Pipe(duplex=False)
+
+    def on_signal(*_: object) -> None:
+        nonlocal stop, is_importing
+        stop = True
+        wake.send_bytes(b"")
+        if is_importing:  # Which takes seconds.
+            is_importing = False
+            raise _Stopped
+
     for number in ending_signals():
-        signal.signal(number, lambda received, _: stop.append(received))
-    children = [_Child(program) for program in programs]
-    with files.locked(state / LOCK, 2, f"the service of {state.parent} is already running"):
+        signal.signal(number, on_signal)
+    with files.locked(state / LOCK, 2, f"the service of {state.parent} is already running") as lock:
+        os.register_at_fork(after_in_child=lock.close)
         try:
-            while not stop and owner in (None, os.getppid()):
+            for child in children:
+                _record(children, state)
+                with suppress(_Stopped):
+                    is_importing = not stop
+                    forks.preload(() if stop else child.program.preload)
+                    is_importing = False
+                if stop or is_over():
+                    return
+                child.start(state)
+            _record(children, state)
+            once_started()
+            while not (stop or is_over()):
                 _tend(children, state)
-                time.sleep(_TICK)
+                wait([woken], _TICK)
         finally:
             end_all(psutil.Process().children(), patience=4)
             for child in children:
@@ -107,16 +154,24 @@ def _make_scratch() -> str:
 def _tend(children: list[_Child], state: Path) -> None:
     for child in children:
         if child.process is None and time.monotonic() >= child.start_at:
-            child.start(state)
-        elif child.process is not None and child.process.poll() is not None:
+            try:
+                child.start(state)
+            except (FedtabError, OSError) as error:  # Such as a full disk, which may pass.
+                _say(f"{child.program.name} can't start: {error}")
+                child.start_at = time.monotonic() + _LONGEST_PAUSE
+        elif child.process is not None and not child.process.is_alive():
             child.clear_away()
         else:
             continue
-        pids = {c.program.name: c.process.pid for c in children if c.process}
-        with suppress(FedtabError):  # A full disk must not end the service.
-            files.write(state / PIDS, json.dumps({"supervisor": os.getpid()} | pids))
+        _record(children, state)
     with suppress(OSError):
         _rotate_log(state / LOG)
+
+
+def _record(children: list[_Child], state: Path) -> None:
+    pids = {child.program.name: child.process.pid for child in children if child.process}
+    with suppress(FedtabError):  # A full disk must not end the service.
+        files.write(state / PIDS, json.dumps({"supervisor": os.getpid()} | pids))
 
 
 def _rotate_log(log: Path) -> None:

@@ -47,7 +47,10 @@ _IN_THE_CLEAR = {
     "query.hello": {"name": _KEYS},
     "query.identity": {"key": _KEYS},
     "query.handshake": {"key": _KEYS},
-    "query.profile": {"label": _PROFILE},
+    "query.profile": {
+        "label": _PROFILE,
+        "recall": "how many of its rows an earlier model has seen",
+    },
     "train": {
         "weights": "model weights trained on this site's rows, with their count and loss",
         "moments": "means of squared gradients",
@@ -58,6 +61,7 @@ _IN_THE_CLEAR = {
     "evaluate": {
         "test": "scores on test rows",
         "validation": "scores on validation rows",
+        "earlier": "an earlier model's scores on test rows",
         "importance": "how much each column matters",
         "by_prediction": "mean predictions, targets and errors of groups of rows",
         **{name: _RESULT[name] for name in ("comparison", "gains", "characteristics")},
@@ -72,8 +76,8 @@ _IN_THE_CLEAR = {
 """By request, then by the field of the reply that holds it."""
 _MASKED_SCORES = {
     "train.masked": "scores on validation rows",
-    "evaluate.masked": "scores on test rows, also by subgroup and against training alone, how "
-    "much each column matters, and Table 1 by outcome",
+    "evaluate.masked": "scores on test rows, also by subgroup, against training alone and of any "
+    "earlier model, how much each column matters, and Table 1 by outcome",
 }
 _SPLITS = "the splits of trees grown on this site's rows"
 _LEAF_SUMS = "sums of the loss's derivatives in trees' leaves or in intervals of time"

@@ -103,11 +103,7 @@ def _check_versions(kit: Kit, gateway: _Gateway) -> Finding:
             return failed(
                 "version", "version mismatch", detail, "Install the coordinator's fedtab."
             )
-    policy = kit.policy()
-    if policy.code != "any" and gateway.code not in (
-        code_digest(installed_app()),
-        *policy.approved,
-    ):
+    if not kit.policy().admits(gateway.code) and gateway.code != code_digest(installed_app()):
         detail = "the coordinator has installed other app code, so this site will refuse its runs"
         fix = "Install the same fedtab, or use `fedtab site approve` after the first refusal."
         return Finding("version", "warning", detail, "other code", fix)

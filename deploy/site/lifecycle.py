@@ -16,6 +16,7 @@ from deploy.site.budget import begin_ledger
 from fedtab.base.processes import wait_for
 from fedtab.errors import FedtabError, UsageError, failing_to, quote
 from fedtab.protocol.bundle import code_digest
+from fedtab.tables.layout import has_query
 
 _ONLINE_SECONDS = 180
 
@@ -33,9 +34,11 @@ def make_key(kit: Kit) -> str:
 
 
 def table_of(kit: Kit, data: Path | None) -> Path | None:
-    """The table that is given, or else the one of the last start."""
+    """The table that is given, or the kit's query, or else the one of the last start."""
     if data is not None:
         return data.parent.resolve() / data.name  # A link is followed anew at each read.
+    if has_query(kit.own_mapping):
+        return kit.own_mapping.absolute()
     return Path(last.data) if (last := kit.launch()) else None
 
 

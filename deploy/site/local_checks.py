@@ -14,7 +14,7 @@ from deploy.site.finding import Finding, failed
 from fedtab.base.resources import MB, available_memory
 from fedtab.base.settings import written
 from fedtab.data.study import Study
-from fedtab.errors import FedtabError, MappingError, UsageError, quote, quote_some
+from fedtab.errors import DatabaseError, FedtabError, MappingError, UsageError, quote, quote_some
 from fedtab.privacy.handshake import fingerprint
 from fedtab.protocol.bundle import code_digest
 from fedtab.protocol.policy import Policy
@@ -39,7 +39,7 @@ def _check_policy(kit: Kit) -> Finding:
     rules, usual = written(policy), written(Policy())
     shown = [k for k in usual if k in ("min-count", "min-rows") or rules[k] != usual[k]]
     detail = ", ".join(f"{k} = {json.dumps(rules[k])}" for k in ("code", *shown) if k != "roster")
-    if unknown := set(policy.strategies) - STRATEGIES.keys():
+    if unknown := {name for name in policy.strategies if ":" not in name} - STRATEGIES.keys():
         fix = f"Correct that in policy.toml. There are {quote_some(STRATEGIES, 20)}."
         detail = f"strategies lists {quote_some(sorted(unknown))}, which fedtab doesn't have"
         return Finding("policy", "warning", detail, "unknown strategy", fix)
@@ -137,6 +137,10 @@ def _check_table(kit: Kit, table: Path) -> Iterator[Finding]:
             SiteTable(table, kit.policy(), mapping).profile(config)
         rules = Rules(read_mapping(mapping), study.formats() if study else {})
         content = read(table, rules, label=study.label if study else "")
+    except DatabaseError as error:
+        fix = "Correct [database] in the mapping, or ask the database's administrator."
+        yield failed("data", "unreadable database", str(error).rstrip("."), fix)
+        return
     except MappingError as error:
         fix = "Correct the mapping."
         yield failed("data", "faulty mapping", str(error).rstrip("."), fix)

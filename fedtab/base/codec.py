@@ -8,6 +8,7 @@ grow. A field keeps the name under which it was first stored as `metadata={"alia
 
 import io
 import json
+import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
@@ -46,7 +47,8 @@ def decode(kind: type[T], parts: Mapping[str, Any]) -> T:
     """Undo `encode`. Parts that are damaged or don't fit `kind` raise a `FedtabError`."""
 
     def fetch(name: str, is_bytes: bool) -> Any:
-        return parts[name] if is_bytes else np.load(io.BytesIO(parts[name]), allow_pickle=False)
+        part = parts[name]
+        return part if is_bytes else np.lib.format.read_array(io.BytesIO(part), allow_pickle=False)
 
     if not isinstance(parts.get(_STRUCTURE), bytes):
         raise FedtabError(f"the {kind.__name__} is damaged: it has no structure")
@@ -69,6 +71,19 @@ def to_npy(array: Array) -> bytes:
     return buffer.getvalue()
 
 
+def zipped(parts: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, part in parts.items():
+            archive.writestr(name, part)
+    return buffer.getvalue()
+
+
+def unzipped(content: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
 def _to_json(value: object, leaf: Callable[[Any, str], Any]) -> str:
     def plain(item: Any) -> Any:
         if not is_dataclass(item):
@@ -83,7 +98,7 @@ def _to_json(value: object, leaf: Callable[[Any, str], Any]) -> str:
 
 def _from_json(kind: type[T], text: str | bytes, fetch: Callable[[Any, bool], Any]) -> T:
     def checked(name: Any, wanted: Any) -> Any:
-        with suppress(KeyError, TypeError, ValueError, EOFError):
+        with suppress(Exception):  # A damaged array's header can make NumPy raise nearly anything.
             leaf = fetch(name, wanted is bytes)
             if type(leaf) is bytes if wanted is bytes else np.asarray(leaf).dtype.kind in "biuf":
                 return leaf

@@ -39,7 +39,7 @@ class Document:
         self._problems: list[tuple[tuple[str, ...], str]] = []
         try:
             self.values = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
+        except (ValueError, RecursionError) as error:
             raise UsageError(
                 f"{name} isn't valid TOML: {error}. Texts need straight double quotes, "
                 'as in label = "outcome", and so do names with spaces.'

@@ -1,10 +1,11 @@
 """Files that appear whole or not at all, and locks that end with their process."""
 
 import fcntl
+import hashlib
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +16,11 @@ from fedtab.errors import FedtabError
 def expanded(path: str | os.PathLike[str]) -> Path:
     """With a leading `~` as the home folder. As in a shell, it stays where there is none."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def name_for(text: str) -> str:
+    """A file's name for anybody's text."""
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 @contextmanager
@@ -59,13 +65,28 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def append(path: Path, content: bytes, sync: bool = False) -> None:
+    """All of it or, on a full disk, none, so that the file can go on once there is room."""
+    with path.open("ab", 0) as file:
+        size = file.tell()
+        try:
+            while content:
+                content = content[file.write(content) :]
+            if sync:
+                os.fsync(file.fileno())
+        except OSError:
+            with suppress(OSError):
+                file.truncate(size)
+            raise
+
+
 @contextmanager
-def locked(path: Path, seconds: float, refusal: str) -> Iterator[None]:
+def locked(path: Path, seconds: float, refusal: str) -> Iterator[IO[bytes]]:
     """Hold a lock. If another process keeps it for `seconds`, raise `refusal`."""
     with path.open("ab") as file:
         if not wait_for(lambda: _try_lock(file), seconds, 0.05):
             raise FedtabError(refusal)
-        yield
+        yield file
 
 
 def is_locked(path: Path) -> bool:

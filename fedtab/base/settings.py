@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field, fields
 from functools import cache
@@ -32,6 +33,15 @@ def setting(default: Any, allowed: str, **rules: Any) -> Any:
     """A field. `rules` are those of `pydantic.Field`, `read` converts what was written, and a
     wrong text is compared with the `choices`."""
     return field(default=default, metadata={"allowed": allowed, **rules})
+
+
+def pairs(text: str) -> dict[str, float]:
+    """Of a text such as "a=1,b=0.5". Any other raises `ValueError`."""
+    parts = [part.rpartition("=") for part in text.split(",") if part.strip()]
+    found = {name.strip(): float(number) for name, _, number in parts}
+    if "" in found or len(found) < len(parts) or not all(map(math.isfinite, found.values())):
+        raise ValueError(text)
+    return found
 
 
 def keys(kind: Any) -> dict[str, Any]:
@@ -76,5 +86,7 @@ def _problem(key: str, one: Any, value: object, message: str) -> str:
     allowed = one.metadata.get("allowed", message.removeprefix("Input should be "))
     or_auto = ', or "auto"' if one.default is None else ""
     given = quote(value) if isinstance(value, str) else str(value).lower()
+    if one.metadata.get("is_secret"):
+        return f"{key} must be {allowed}."
     hint = suggestion(str(value), one.metadata.get("choices", ()))
     return f"{key} must be {allowed}{or_auto}, but is {given}. {hint}".rstrip()

@@ -74,14 +74,24 @@ class Rows:
 
     def heads_by_class(self, classes: int) -> Array:
         """How many people have a row of each class."""
-        y = self.y.astype(np.int64)
-        if self.people is not None:
-            y = np.unique(self.people * classes + y) % classes
-        return np.bincount(y, minlength=classes)
+        return heads_by(self.y, self.people, classes)
+
+
+def row_weights(y: Array, class_weights: tuple[float, ...]) -> Doubles:
+    return np.take(class_weights, y.astype(np.int64)) if class_weights else np.ones(y.shape)
 
 
 def heads(people: Array) -> int:
     return len(np.unique(people))
+
+
+def heads_by(groups: Array, people: Array | None, count: int = 0) -> Array:
+    """How many people have a row in each group."""
+    groups = groups.astype(np.int64)
+    if people is not None:
+        span = int(people.max(initial=0)) + 1
+        groups = np.unique(groups * span + people) // span
+    return np.bincount(groups, minlength=count)
 
 
 def standardised(values: Doubles, mean: float, std: float) -> Doubles:

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from fedtab.base.arrays import Blob, Doubles
+from fedtab.data.schema import Feature
 from fedtab.tables import Cells, Kind, key
 
 
@@ -26,6 +27,11 @@ class Numbers:
     sketch: Blob = b""
     """Sorted float64 points, each a round number that stands for at least `min-count` rows."""
     rows_per_point: float = 0.0
+
+    @staticmethod
+    def of_share(count: int, rows: int) -> "Numbers":
+        """Of a 0/1 variable."""
+        return Numbers(rows, count / rows, count * (1 - count / rows))
 
     @property
     def std(self) -> float:
@@ -77,6 +83,20 @@ class ColumnProfile:
 
 
 @dataclass(frozen=True)
+class Recall:
+    """How a site's rows stand to those of the runs that this one goes on from."""
+
+    seen: int
+    new: int
+    lost: int
+    """Rows that an earlier model has seen, and that are gone or changed."""
+    same_test: bool
+    """Whether the test rows are just those of the last run."""
+    forgotten: tuple[str, ...]
+    """The runs of which the site has no record."""
+
+
+@dataclass(frozen=True)
 class Profile:
     train_rows: int
     """Rows that may be trained on, before validation rows are carved out of them."""
@@ -111,6 +131,7 @@ class Profile:
     """For survival: training rows with an event ("1") and without ("0"), if they are enough."""
     split: Literal["", "seed", "column", "time"] = ""
     """How the test rows were chosen."""
+    recall: Recall | None = None
 
     @property
     def used_rows(self) -> int:
@@ -205,6 +226,24 @@ def pool(parts: Sequence[Numbers]) -> Numbers:
     between = math.fsum(rows * (offset - shift) ** 2 for rows, offset in offsets)
     total = math.fsum(part.sum_of_squares for part in parts) + between
     return Numbers(count, origin + shift, total, zeros=sum(part.zeros for part in parts))
+
+
+def variables(
+    feature: Feature, columns: dict[str, ColumnProfile], profiles: dict[str, Profile]
+) -> dict[str | None, dict[str, Numbers]]:
+    """By site: a column's numbers under None, or else each category as a 0/1 variable."""
+    if feature.kind != "category":
+        part = feature.parts[0]
+        return {None: {site: c.parts[part] for site, c in columns.items() if part in c.parts}}
+    # A count that a site withheld is under its min-count, so nearly 0.
+    return {
+        category: {
+            site: Numbers.of_share(column.counts.get(category, 0), profiles[site].train_rows)
+            for site, column in columns.items()
+            if column.counts
+        }
+        for category in feature.categories
+    }
 
 
 def sketched(parts: Sequence[Numbers]) -> tuple[Doubles, Doubles]:

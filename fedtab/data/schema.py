@@ -13,6 +13,7 @@ import numpy as np
 from fedtab.base import codec, files
 from fedtab.base.arrays import Doubles
 from fedtab.errors import FedtabError, quote
+from fedtab.tables import key
 
 FORMAT_VERSION = 1
 
@@ -65,6 +66,8 @@ class Schema:
     """Of a survival model: where its intervals end, in the label's unit. One is the `horizon`."""
     horizon: float = 0.0
     event_rate: float = 0.0
+    class_weights: tuple[float, ...] = ()
+    """Of each class in the loss, if they differ. Their mean over the training rows is 1."""
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -75,6 +78,11 @@ class Schema:
     @property
     def numeric_width(self) -> int:
         return len(self.global_mean)
+
+    @property
+    def weighted_counts(self) -> tuple[float, ...]:
+        weights = self.class_weights or (1,) * len(self.class_counts)
+        return tuple(rows * weight for rows, weight in zip(self.class_counts, weights, strict=True))
 
     @cached_property
     def width(self) -> int:
@@ -91,6 +99,17 @@ class Schema:
             )
             for f in self.features
         }
+
+    @cached_property
+    def input_names(self) -> list[tuple[str, ...]]:
+        """For each place in an encoded row, a name that holds in any schema."""
+        numbers = [(key(f.name), "part", part) for f in self.features for part in f.parts]
+        flags = (
+            (key(f.name), *flag)
+            for f in self.features
+            for flag in (*(("is", c) for c in f.categories), *[("missing",)] * f.indicator)
+        )
+        return [*numbers, *flags]
 
     @cached_property
     def quantiles(self) -> tuple[Doubles, ...]:

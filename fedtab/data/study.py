@@ -25,7 +25,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 def limit(text: str, upper: bool) -> float:
     """A number, or a date as days since 1970. A date without a time covers its whole day."""
-    if not _DATE.match(text):
+    if not is_date(text):
         return float(text) if text else math.inf if upper else -math.inf
     moment = datetime.fromisoformat(text)
     seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
@@ -185,7 +185,7 @@ def parse_study(text: str, name: str, tasks: Collection[str] | None) -> Study:
 def _implied_kind(column: StudyColumn) -> Literal["", "number", "date", "category"]:
     if column.categories:
         return "category"
-    if column.date_format or column.first_year or any(map(_DATE.match, column.bounds)):
+    if column.date_format or column.first_year or any(map(is_date, column.bounds)):
         return "date"
     return "number" if column.unit else ""
 
@@ -193,7 +193,7 @@ def _implied_kind(column: StudyColumn) -> Literal["", "number", "date", "categor
 def _column_problems(column: StudyColumn) -> Iterator[tuple[str, str]]:
     kinds = {
         "categories": ("category",),
-        "bounds": ("date",) if any(map(_DATE.match, column.bounds)) else ("number", ""),
+        "bounds": ("date",) if any(map(is_date, column.bounds)) else ("number", ""),
         "date-format": ("date",),
         "first-year": ("date",),
     }
@@ -218,7 +218,7 @@ def _column_problems(column: StudyColumn) -> Iterator[tuple[str, str]]:
 def _range_problem(ends: Iterable[str], what: str) -> str:
     low, high = ends
     try:
-        if len({bool(_DATE.match(end)) for end in (low, high) if end}) < 2:
+        if len({is_date(end) for end in (low, high) if end}) < 2:
             in_order = limit(low, False) <= limit(high, True)
             return "" if in_order else f"{what} must have the lower end first."
     except ValueError:

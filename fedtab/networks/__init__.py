@@ -12,3 +12,6 @@ def isolate_keras(environment: MutableMapping[str, str]) -> None:
     environment.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # On some CPUs oneDNN announces itself, whatever the log level.
     environment.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    # XLA's older code generator takes about a fifth less time over a loop, which then runs as fast.
+    older = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+    environment.setdefault("XLA_FLAGS", older)

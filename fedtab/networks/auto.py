@@ -8,6 +8,8 @@
 Each path starts at zero and has an L2 penalty of its own, which goes by its layers' names.
 """
 
+from collections.abc import Hashable, Sequence
+from itertools import product
 from typing import Any
 
 import keras
@@ -61,6 +63,23 @@ def build_auto(blueprint: Blueprint) -> keras.Model:
     return keras.Model(rows, layers.Add()(paths))
 
 
+def kernel_rows(blueprint: Blueprint, inputs: Sequence[Hashable]) -> dict[str, list[Hashable]]:
+    """Names for the rows of each kernel that sees the inputs, given the inputs' names."""
+    numbers, flags = inputs[: len(blueprint.edges)], inputs[len(blueprint.edges) :]
+    curved = [name for name, edges in zip(numbers, blueprint.edges, strict=True) if edges]
+    bins = range(max(map(len, blueprint.edges), default=0) - 1)
+    embedded = product(curved, range(_embedding_width(len(curved))))
+    return {
+        "linear/kernel": [*inputs],
+        "pieces_curves/kernel": [*product(curved, bins)],
+        "hidden_0/kernel": [*numbers, *product(curved, ["rank"]), *embedded, *flags],
+    }
+
+
+def _embedding_width(columns: int) -> int:
+    return max(1, min(_EMBEDDING_WIDTH, _EMBEDDING_BUDGET // max(1, columns)))
+
+
 def _pieces(numbers: Any, edges: tuple[tuple[float, ...], ...]) -> tuple[Any, Any]:
     """How far each number is through each of its bins [rows, columns, bins], and its rank.
 
@@ -96,7 +115,7 @@ def _embedded(pieces: Any) -> Any:
     _, columns, bins = pieces.shape
     embedding = layers.EinsumDense(
         "rcb,cbe->rce",
-        (columns, max(1, min(_EMBEDDING_WIDTH, _EMBEDDING_BUDGET // columns))),
+        (columns, _embedding_width(columns)),
         kernel_initializer=keras.initializers.RandomNormal(stddev=0.3 / bins**0.5),
         name="pieces_embedding",
     )

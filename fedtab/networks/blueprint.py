@@ -7,7 +7,7 @@ import numpy as np
 from fedtab.base.arrays import Doubles
 from fedtab.data.schema import Schema
 from fedtab.protocol.plan import Plan
-from fedtab.strategies import STRATEGIES
+from fedtab.strategies import strategy_of
 from fedtab.tasks import task_of
 from fedtab.tasks.classification import Multiclass
 from fedtab.tasks.task import Task
@@ -25,7 +25,7 @@ class Blueprint:
     noise: float = 0.0
     edges: tuple[tuple[float, ...], ...] = ()
     """For each numeric input, where its linear pieces meet. Empty if it has too few values."""
-    class_counts: tuple[int, ...] = ()
+    class_counts: tuple[float, ...] = ()
     task: type[Task] = Multiclass
     tracks_gradient: bool = False
     embeds: bool = False
@@ -41,7 +41,7 @@ class Blueprint:
 
     @classmethod
     def of(cls, plan: Plan, schema: Schema) -> "Blueprint":
-        task, strategy = task_of(schema), STRATEGIES[plan.strategy]
+        task, strategy = task_of(schema), strategy_of(plan)
         plain = cls(plan.network, schema.width, task.outputs, plan.hidden_layers, task=type(task))
         plain = replace(plain, tracks_gradient=strategy.tracks_gradient, embeds=strategy.embeds)
         plain = replace(plain, offsets=task.offsets)
@@ -61,7 +61,7 @@ class Blueprint:
             dropout=plan.dropout,
             noise=plan.noise,
             edges=tuple(_thinned(edges, plan.bins) for edges in schema.quantiles),
-            class_counts=schema.class_counts if schema.classes else (),
+            class_counts=schema.weighted_counts if schema.classes else (),
         )
 
 

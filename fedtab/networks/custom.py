@@ -3,31 +3,21 @@
 The function is called as `function(inputs, outputs)` with two whole numbers, and returns a Keras
 model from [rows, inputs] to [rows, outputs]: a logit or probability for each class (two for a
 binary task), or one value for regression, or a log hazard ratio for survival.
-
-A site approves the app's code but not the run config. So the config may only name a function
-that is part of that code, and this is checked before anything is imported.
 """
 
-import importlib
 import inspect
-import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
 from typing import Any
 
 import keras
 from keras import layers, ops
 
+from fedtab.base.own_code import find_function, refusal
 from fedtab.errors import FedtabError, quote
-
-_APP_ROOT = Path(__file__).resolve().parents[2]
-_OWN_PACKAGES = ("fedtab", "serverapp", "clientapp")
-_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def build_custom(name: str, inputs: int, outputs: int) -> keras.Model:
     """Call the user's function and check its model. The result gives logits."""
-    function = find_function(name, _APP_ROOT)
+    function = find_function(name)
     try:
         inspect.signature(function).bind(inputs, outputs)
     except TypeError:
@@ -46,52 +36,6 @@ def build_custom(name: str, inputs: int, outputs: int) -> keras.Model:
     if not model.trainable_weights:
         raise _refusal(name, "the model has no trainable weights")
     return keras.Model(model.inputs[0], _logits(name, model, outputs))
-
-
-def find_function(name: str, root: Path) -> Any:
-    """Import "module:function", provided that it is defined in the app at `root`."""
-    module_name, _, function_name = name.partition(":")
-    file = _file_in_app(module_name, root)
-    if file is None:
-        raise _refusal(
-            name,
-            f"the app has no module {quote(module_name)}. Put the file in the folder from which "
-            "you start the run, under a name that no installed package has",
-        )
-    function = vars(importlib.import_module(module_name)).get(function_name)
-    if not inspect.isfunction(function) or Path(function.__code__.co_filename).resolve() != file:
-        raise _refusal(name, f"the module defines no function {quote(function_name)} of its own")
-    return function
-
-
-def _file_in_app(module_name: str, root: Path) -> Path | None:
-    """The file that importing the module would run, if it and its packages belong to the app."""
-    parts = module_name.split(".")
-    if not all(part.isidentifier() and part != "__main__" for part in parts):
-        return None
-    # An installed fedtab shares its root with every other package.
-    if root.name in _INSTALL_FOLDERS and parts[0] not in _OWN_PACKAGES:
-        return None
-    if parts[0] in sys.stdlib_module_names:
-        return None
-    importlib.invalidate_caches()
-    folders, file = sys.path, None
-    for depth in range(1, len(parts) + 1):
-        loaded = sys.modules.get(".".join(parts[:depth]))
-        spec = loaded.__spec__ if loaded else PathFinder.find_spec(parts[depth - 1], folders)
-        expected = root.joinpath(*parts[:depth])
-        if spec is None or not _lies_at(spec, expected):
-            return None
-        folders = [str(expected)] if spec.submodule_search_locations is not None else []
-        file = Path(spec.origin).resolve() if spec.origin else None
-    return file
-
-
-def _lies_at(spec: ModuleSpec, path: Path) -> bool:
-    """Whether the module is `path`.py or the package `path`. A link to elsewhere is neither."""
-    places = [spec.origin] if spec.origin else list(spec.submodule_search_locations or ())
-    allowed = {path.with_suffix(".py"), path / "__init__.py", path}
-    return bool(places) and all(Path(place).resolve() in allowed for place in places)
 
 
 def _require_stock_layers(name: str, model: keras.Model) -> None:
@@ -127,4 +71,4 @@ def _logits(name: str, model: keras.Model, outputs: int) -> Any:
 
 
 def _refusal(name: str, reason: str) -> FedtabError:
-    return FedtabError(f"model {quote(name)}: {reason}.")
+    return refusal("model", name, reason)

@@ -38,7 +38,7 @@ class Learner:
         footprint.require_room(footprint.of_blueprint(blueprint, batch_size))
         self._keras_model = _build_seeded(blueprint, 0)
         self._model = FlatModel(self._keras_model, blueprint.embeds)
-        self.trainable_size = self._model.trainable_size
+        self.trainable_size, self.variables = self._model.trainable_size, self._model.variables
         self.most_rows = min(footprint.PREDICTION_ROWS, self._model.most_rows)
         """To be predicted for at one time."""
         if blueprint.is_custom:  # Its size is known only now, and its batches are never split.

@@ -16,14 +16,13 @@ import numpy as np
 import tensorflow as tf
 
 from fedtab.base.arrays import Array, Floats
-from fedtab.data.inputs import Rows
+from fedtab.data.inputs import Rows, row_weights
 from fedtab.networks.blueprint import Blueprint
 from fedtab.networks.flat import FlatModel
 from fedtab.protocol.rounds import Prototypes
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # As in keras.optimizers.Adam.
 _CHUNK_CELLS, _CHUNK_BATCHES = 2**19, 512
-_PROTOTYPE_LOSS_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,8 @@ class Descent:
     moment_steps: int = 0
     """...and the number of steps that it stands for."""
     prototypes: Prototypes | None = None
+    prototype_weight: float = 0.0
+    class_weights: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ class _Settings(NamedTuple):
     """Each gradient gains `decay * weights + offset`."""
     moment_steps: Any
     prototypes: Any
-    has_prototype: Any
+    prototype_weights: Any
+    """For each class, and 0 if it has no prototype."""
 
 
 class Loop:
@@ -122,7 +124,8 @@ class Loop:
             wholes = np.zeros((shape[0], 2), np.float32)
             wholes[: len(chunk)] = [(part.batch_rows, part.is_last) for part in chunk]
             x = np.asarray(rows.x[picks.ravel()]).reshape(*shape, -1)
-            data = x, rows.y.take(picks), real.astype(np.float32), wholes
+            y = rows.y.take(picks)
+            data = x, y, (real * row_weights(y, descent.class_weights)).astype(np.float32), wholes
             run = self._run_compiled if compiled else self._plain
             state = run(state, settings, tuple(map(tf.constant, data)), tf.constant(len(chunk)))
             seen += int(sizes.sum())
@@ -179,8 +182,9 @@ class Loop:
         offset = 0.0 if descent.control_variate is None else descent.control_variate
         if mu:
             offset = offset - mu * start[: self._model.trainable_size]
-        values = descent.learning_rate, descent.l2 + mu, offset, descent.moment_steps, means, known
-        return _Settings(*(tf.constant(np.asarray(value, np.float32)) for value in values))
+        values = descent.learning_rate, descent.l2 + mu, offset, descent.moment_steps
+        pulls = means, known * descent.prototype_weight
+        return _Settings(*(tf.constant(np.asarray(value, np.float32)) for value in values + pulls))
 
     def _run_compiled(self, *arguments: Any) -> Any:
         try:
@@ -221,8 +225,8 @@ class Loop:
             if hidden is not None:
                 classes = tf.cast(y, tf.int32)
                 gaps = tf.reduce_mean((hidden - tf.gather(settings.prototypes, classes)) ** 2, 1)
-                known = real * tf.gather(settings.has_prototype, classes)
-                objective += _PROTOTYPE_LOSS_WEIGHT * tf.reduce_sum(gaps * known) / rows
+                known = real * tf.gather(settings.prototype_weights, classes)
+                objective += tf.reduce_sum(gaps * known) / rows
         raws = tape.gradient(objective, state.trainable, unconnected_gradients="zero")
         raws = [tf.convert_to_tensor(raw) for raw in raws]
         state = state._replace(buffers=buffers, loss_sum=state.loss_sum + loss * rows)

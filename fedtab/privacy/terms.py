@@ -60,6 +60,8 @@ class Terms:
                 "part_counts": math.prod(counts),
                 "part_sums": 2 * math.prod(sums),
             }
+            if request.earlier:
+                self._sizes |= {f"earlier_{name}": self._sizes[name] for name in ("counts", "sums")}
         self._sizes["zero"] = 1
         self.size = sum(self._sizes.values())
 
@@ -112,6 +114,9 @@ class Terms:
             subgroups=tuple(self._wide.restored(*level) for level in by_level),
             parts=Characteristics(counts.reshape(self._shapes[0]), sums.reshape(self._shapes[1])),
         )
+        if "earlier_counts" in total:
+            earlier = self._dense.restored(total["earlier_counts"], _joined(total["earlier_sums"]))
+            found = replace(found, earlier=earlier)
         columns = self.request.job.schema.groups
         rises = zip(columns, _joined(total["rises"]), total["measured"], strict=True)
         return replace(found, importance={c: float(s / rows) for c, s, rows in rises if rows > 0})
@@ -148,7 +153,10 @@ class Terms:
         levels = [self._wide.flattened(one) for one in scores]
         parts = found.parts or Characteristics(*map(np.zeros, self._shapes))
         gains = np.ravel(astuple(found.gains)) if found.gains else np.zeros(2 * MEAN_SIZE)
+        earlier_counts, earlier_sums = self._dense.flattened(found.earlier)
         return {
+            "earlier_counts": earlier_counts,
+            "earlier_sums": self._split(earlier_sums),
             "gains": self._split(gains),
             "subgroup_counts": np.ravel([counts for counts, _ in levels]),
             "subgroup_sums": self._split(np.ravel([sums for _, sums in levels])),

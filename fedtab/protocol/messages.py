@@ -83,6 +83,8 @@ class TableConfig:
     split_column: str = ""
     test_from: str = ""
     subgroups: tuple[str, ...] = ()
+    earlier_runs: tuple[str, ...] = ()
+    """Those whose model this run goes on from, oldest first."""
 
     def kind_of(self, column: str) -> str:
         """As the run config or else the study declares it; "" if it is to be guessed."""
@@ -152,6 +154,18 @@ class Train(Request[Update]):
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """The model that a run started from."""
+
+    schema: Schema
+    plan: Plan
+    chosen: Chosen
+
+    def job(self, now: Job) -> Job:
+        return Job(now.table, self.schema, self.plan)
+
+
+@dataclass(frozen=True)
 class Finish(Request[Assessment]):
     """Score the chosen model on the test rows, and keep a copy of it."""
 
@@ -167,6 +181,8 @@ class Finish(Request[Assessment]):
     breakdown: Breakdown = field(default_factory=Breakdown)
     trained: tuple[str, ...] | None = None
     """If given, this is outside validation: all but these sites test on all their rows."""
+    earlier: Earlier | None = None
+    """To be scored on the same test rows."""
 
     @property
     def intent(self) -> Intent:
@@ -243,6 +259,16 @@ class Close(Request[Closed]):
     answer = Closed
 
     handshake: Handshake
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Goes with every request."""
+
+    run: str = ""
+    """The id with which the run began. Flower gives each resume another."""
+    may_resume: bool = False
+    """False for a check or an evaluation."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fedtab.errors import counted
 from fedtab.protocol.trees import TreePlan
+from fedtab.scoring.thresholds import ThresholdRule
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Plan:
     is_private: bool = False
     """If so, a round is one step of the coordinator's Adam, on the noisy gradient of all rows."""
     trees: TreePlan | None = None
+    strategy_options: str = ""
+    threshold: ThresholdRule = field(default_factory=ThresholdRule)
 
     @property
     def network(self) -> str:
@@ -70,6 +73,5 @@ def describe(plan: Plan) -> str:
     parts = [steps] if plan.network else []
     if plan.trees:
         parts.append(f"{plan.trees.per_round} trees of up to {plan.trees.leaves} leaves")
-    return (
-        f"model {plan.model}{layers}, {plan.strategy}, {rounds} of {', and '.join(parts)}{patience}"
-    )
+    strategy = plan.strategy + (f" ({plan.strategy_options})" if plan.strategy_options else "")
+    return f"model {plan.model}{layers}, {strategy}, {rounds} of {', and '.join(parts)}{patience}"

@@ -71,6 +71,9 @@ class Policy:
     trees: bool = _switch(
         True, "whether a run may have trees. Each tree's splits leave in the clear, masks or not."
     )
+    retraining: bool = _switch(
+        False, "whether init-from is allowed under a pinned study. It lets a run choose its split."
+    )
     share_headline: bool = _switch(
         True, "whether a masked run gets this site's final score, and that of training alone."
     )
@@ -145,6 +148,11 @@ class Policy:
             "ignore-columns": bool(config.ignore_columns),
             "categorical-columns": bool(config.categorical_columns),
         }
+        if config.earlier_runs and not self.retraining:
+            raise FedtabError(
+                "its policy pins the study and so its split, which init-from would change. Ask "
+                "the site's operator to set retraining = true in policy.toml."
+            )
         for name in OF_DESIGN:
             if name != "horizon":  # It chooses no rows.
                 differs[name.replace("_", "-")] = getattr(config, name) != getattr(study, name)

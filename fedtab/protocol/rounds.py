@@ -125,6 +125,8 @@ class Assessment:
     """Of the training rows. It says nothing that the profile doesn't."""
     parts: Characteristics | None = None
     """Of the training rows by outcome, and of the test rows."""
+    earlier: Scores | None = None
+    """Like `test`, of the model that the run started from."""
 
 
 class Scorer(Protocol):

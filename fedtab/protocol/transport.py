@@ -24,14 +24,14 @@ def pack(*values: object) -> RecordDict:
     return RecordDict({_RECORD: ConfigRecord(dict(parts))})
 
 
-def unpack(kind: type[T], content: RecordDict, index: int = 0) -> T:
+def unpack(kind: type[T], content: RecordDict, index: int = 0, default: T | None = None) -> T:
     """Read back the value that `pack` was given at `index`."""
     if _RECORD not in content.config_records:
         raise FedtabError(f"the message holds no {kind.__name__}: is the other side a fedtab app?")
     prefix = f"{index}/" if index else ""
     record = content.config_records[_RECORD]
     parts = {key.removeprefix(prefix): record[key] for key in record if key.startswith(prefix)}
-    return codec.decode(kind, parts)
+    return codec.decode(kind, parts) if parts or default is None else default
 
 
 def payload_bytes(content: RecordDict) -> int:

@@ -4,7 +4,17 @@ from datetime import datetime
 
 from markupsafe import Markup
 
-from fedtab.report import charts, data, joining, operations, privacy, quality, training, wording
+from fedtab.report import (
+    charts,
+    data,
+    joining,
+    operations,
+    privacy,
+    quality,
+    retraining,
+    training,
+    wording,
+)
 from fedtab.report.blocks import Block, Facts, Paragraph, Section
 from fedtab.report.methods import methods
 from fedtab.report.page import PAGE
@@ -19,6 +29,7 @@ def render(summary: Summary) -> str:
     sections = [
         Section("joining", "Did joining help?", joining.blocks(summary)),
         Section("quality", "Quality", scores or quality.blocks(summary)),
+        Section("retraining", "Retraining", retraining.blocks(summary)),
         Section("outside", "Outside validation", quality.outside(summary)),
         Section("privacy", "Privacy", privacy.blocks(summary)),
         Section("training", "Training", training.blocks(summary)),

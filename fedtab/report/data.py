@@ -1,7 +1,6 @@
 """The section "Data"."""
 
 from collections import Counter
-from datetime import date, timedelta
 from typing import Any
 
 from markupsafe import Markup
@@ -10,7 +9,7 @@ from fedtab.errors import counted
 from fedtab.report import charts, evidence
 from fedtab.report.blocks import Block, Cell, Paragraph, Table, shaded, text
 from fedtab.report.plots import Axis
-from fedtab.report.wording import Summary, named, number, percent, which
+from fedtab.report.wording import Summary, day, named, number, percent, which
 
 _MOST_CLASSES, _MOST_MISSING = 12, 8
 
@@ -121,9 +120,7 @@ def _mean(difference: dict[str, Any], site: str) -> str:
     mean = difference["sites"][site]
     if difference["kind"] == "category":
         return percent(mean, 0) if mean else "few or none"
-    if difference["kind"] == "date" and -700_000 < mean < 2_900_000:
-        return str(date(1970, 1, 1) + timedelta(days=mean))
-    return number(mean)
+    return day(mean) if difference["kind"] == "date" else number(mean)
 
 
 def _left_out(data: dict[str, Any]) -> Table | None:

@@ -56,6 +56,13 @@ def _model(summary: Summary) -> Iterator[str]:
             "Hazards were proportional, and constant within each of "
             f"{counted(len(survival['cuts']), 'interval')} (a piecewise-exponential likelihood)."
         )
+    if earlier := summary.get("retraining"):
+        yield "Training started from an earlier model."
+        yield (
+            "Some test rows may have trained that model."
+            if earlier["warnings"]
+            else "Rows that had trained it were kept out of the test."
+        )
     yield "Numbers were standardised, and missing ones were set to the mean."
     yield f"The training plan was: {summary['plan']}; seed {config['seed']}."
     if summary["history"]["validation"]:
@@ -63,6 +70,8 @@ def _model(summary: Summary) -> Iterator[str]:
             f"Of {counted(summary['rounds'], 'round')}, round {summary['best_round']:,} was kept, "
             "for its loss on validation rows that were held back from training."
         )
+    if weights := config.get("class-weights"):
+        yield f"Classes were weighted in the loss ({weights}), which biases the probabilities."
     if summary["threshold"] is not None:
         yield f"A row was called positive from a probability of {percent(summary['threshold'])}."
 

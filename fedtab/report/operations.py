@@ -8,6 +8,7 @@ from fedtab.report.blocks import Block, Cell, Facts, Paragraph, Table
 from fedtab.report.wording import Summary, listed, number, training_sites, which
 
 _MOST_FAILURES, _MOST_ROUNDS_NAMED = 200, 8
+_NOT_SHOWN = ("out", "resume", "init-from", "study", "server-data", "check-only")
 _STRIPS = "Each strip runs through the rounds. Red marks a failure, and grey a round missed."
 _UNPROTECTED = (
     "No table was sent, but this run had no secure aggregation, and so trusted the coordinator. It "
@@ -84,9 +85,9 @@ def record(summary: Summary) -> list[Block]:
     }
     # The page is for mailing, and paths say more about the coordinator's machine than the run.
     settings = [
-        (name, str(value).lower() if isinstance(value, bool) else str(value).removesuffix(".0"))
+        (name, value if isinstance(value, str) else str(value).lower().removesuffix(".0"))
         for name, value in summary["config"].items()
-        if value != "" and name not in ("out", "resume", "server-data", "check-only")
+        if value != "" and name not in _NOT_SHOWN
     ]
     note = _PRIVATE if summary.get("privacy") else _PROTECTED if masking else _UNPROTECTED
     if summary["min_count"] > 1:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
 from typing import Any
 
 from fedtab.errors import counted, printable
@@ -119,6 +120,8 @@ def outcome(summary: Summary) -> str:
     claim = f"has {about.name} {value} ({about.gloss}) on"
     if about.scale == "share":
         claim = f"is right on {value} of"
+    if (summary.get("retraining") or {}).get("warnings"):
+        rows = rows.replace(" that it never saw in training", "")
     words = f"{subject} {claim} {rows}. {about.baseline} would score {baseline}."
     rare = metric == "auprc" and summary["quality"]["classes"].get(summary["classes"][1])
     if rare and rare["precision"] is not None:
@@ -128,6 +131,35 @@ def outcome(summary: Summary) -> str:
         )
     if about.gain(headline["value"], headline["baseline"]) <= 0:
         words += " The model is no better than guessing."
+    return words
+
+
+def earlier(summary: Summary) -> str:
+    """How the model that the run started from does."""
+    if not (found := summary.get("retraining")):
+        return ""
+    metric, scores = (summary["headline"] or {}).get("metric", ""), found["earlier"]
+    if not (scores and metric in scores["metrics"]):
+        return "The earlier model has no score on these test rows."
+    value = figure(metric, scores["metrics"][metric])
+    doubt = " It may have trained on some of them: see the warnings." if found["warnings"] else ""
+    return f"On the same rows, the earlier model has {METRICS[metric].name} {value}.{doubt}"
+
+
+def target(summary: Summary) -> str:
+    """What came of `target-sensitivity` or `target-precision`."""
+    if not (wanted := summary.get("threshold_target")):
+        return ""
+    aim = f"a {wanted['metric']} of {percent(wanted['value'])}"
+    threshold = f"The threshold, {number(summary['threshold'] or 0.5)},"
+    words = f"{threshold} was chosen for {aim} on the validation rows."
+    if not wanted["met"]:
+        words = f"{threshold} misses {aim}: too few validation rows are positive, or none reach it."
+    name = "ppv" if wanted["metric"] == "precision" else "sensitivity"
+    if (found := summary["estimates"].get(name)) and summary["headline"]["source"] == "test":
+        words += " On test rows it gives {} (95% interval {} to {}).".format(
+            *with_interval(name, found)
+        )
     return words
 
 
@@ -208,7 +240,13 @@ def verdict(summary: Summary) -> list[str]:
     """The lines with which a run ends in the terminal: plain text, with no control codes."""
     if summary["status"] != "completed":
         return printable(f"{stopped(summary)}: {summary['error']}").split("\n")
-    lines = [outcome(summary), outside(summary), joining(summary)]
+    lines = [
+        outcome(summary),
+        target(summary),
+        earlier(summary),
+        outside(summary),
+        joining(summary),
+    ]
     if privacy := summary.get("privacy"):
         drawn = summary["study"]["drawn_from_rows"]
         lines.append(
@@ -236,3 +274,14 @@ def _lost_test_scores(summary: Summary) -> bool:
     if summary.get("privacy"):
         return not summary["metrics"]["test"]
     return bool((masking := summary.get("secure_aggregation")) and masking["test_scores_lost"])
+
+
+def digits(value: float) -> str:
+    """For a terminal's tables."""
+    return f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
+
+
+def day(days: float) -> str:
+    """Since 1970."""
+    is_date = -700_000 < days < 2_900_000
+    return str(date(1970, 1, 1) + timedelta(days)) if is_date else number(days)

@@ -1,7 +1,5 @@
 """What follows from the scores of a classifier."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fedtab.base.arrays import Array
@@ -10,7 +8,6 @@ from fedtab.scoring.scores import Scores
 
 RARE = 0.15
 """Below this share of positives, accuracy and a threshold of one half say little."""
-_LEAST_POSITIVES_FOR_THRESHOLD = 5
 _SHIFTS = np.linspace(-3, 3, 601)
 _STANDARD_ERRORS = 1.5
 """A smaller gap between the positives expected and found is put down to chance."""
@@ -37,35 +34,6 @@ def class_metrics(scores: Scores) -> dict[str, Array]:
             "auroc": auroc,
             "auprc": auprc,
         }
-
-
-def best_threshold(scores: Scores | None) -> float | None:
-    """The probability from which to answer "positive", or None unless there are two classes.
-
-    One half makes the fewest mistakes if the model is calibrated, and tuning it on a few rows only
-    adds noise. With rare positives it misses most of them, so the threshold with the best F1 is
-    taken, halfway between the scores on either side.
-    """
-    if scores is None or scores.classes != 2:
-        return None
-    if scores.histogram is None:
-        return 0.5
-    probability, yes, no = ranking.sweep(scores.histogram, 0)
-    if not _LEAST_POSITIVES_FOR_THRESHOLD <= yes.sum() < RARE * scores.rows or len(yes) < 2:
-        return 0.5
-    f1 = 2 * np.cumsum(yes) / (np.cumsum(yes + no) + yes.sum())
-    best = int(f1[:-1].argmax())
-    return float(probability[best : best + 2].mean())
-
-
-def at_best_threshold(scores: Scores) -> Scores:
-    """With the confusion matrix that `best_threshold` gives."""
-    if (threshold := best_threshold(scores)) in (None, 0.5) or scores.histogram is None:
-        return scores
-    probability, yes, no = ranking.sweep(scores.histogram, 0)
-    decided = (probability >= threshold).astype(np.int64)
-    keys, counts = np.concatenate([decided, 2 + decided]), np.concatenate([no, yes])
-    return replace(scores, confusion=ranking.tally(keys[counts > 0], counts[counts > 0]))
 
 
 def calibration_shift(validation: Scores, shortfall: float = 0.0) -> float:

@@ -5,7 +5,7 @@ keep to one embedding space.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import mode
 
 import numpy as np
@@ -14,10 +14,13 @@ from fedtab.errors import UsageError
 from fedtab.protocol.plan import Plan
 from fedtab.protocol.rounds import Instruction, Prototypes, Update
 from fedtab.protocol.sums import Sum
-from fedtab.strategies.strategy import ServerState, Strategy, Trained
+from fedtab.strategies.strategy import ServerState, Strategy, Trained, constant
 
 
+@dataclass(frozen=True)
 class FedProto(Strategy):
+    prototype_weight: float = constant(0.1, 0, 1000)
+
     sum_is_enough = False
     embeds = True
     disclosure = " For each class with enough rows, its count and its mean inside the model."

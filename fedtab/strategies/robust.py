@@ -4,12 +4,14 @@ Every site counts the same, because a site that sends bad weights can also overs
 Both need at least three sites to outvote one.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fedtab.base.arrays import Array, Floats
 from fedtab.protocol.sums import Sum, Vector, tree_terms
 from fedtab.protocol.trees import Added
-from fedtab.strategies.strategy import Strategy
+from fedtab.strategies.strategy import Strategy, constant
 
 
 class Median(Strategy):
@@ -37,6 +39,10 @@ class Median(Strategy):
         return (sites - 1) // 2
 
 
+@dataclass(frozen=True)
 class TrimmedMean(Median):
+    beta: float = constant(0.2, 0, 0.49)
+    """The share of the sites to drop at each end."""
+
     def trimmed(self, sites: int) -> int:
-        return max(sites // 5, 1 if sites >= 3 else 0)
+        return max(int(sites * self.beta + 1e-9), 1 if sites >= 3 else 0)

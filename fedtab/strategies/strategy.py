@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from numpy.random import Generator
 
 from fedtab.base.arrays import Array, Floats
+from fedtab.base.settings import setting
 from fedtab.data.inputs import Matrix, Rows
 from fedtab.protocol.plan import Plan
 from fedtab.protocol.rounds import Instruction, Prototypes, Update
@@ -49,8 +51,16 @@ class Trained:
     rng: Generator
 
 
+def constant(default: float, low: float, high: float) -> Any:
+    return setting(default, f"a number from {low:g} to {high:g}", ge=low, le=high)
+
+
+@dataclass(frozen=True)
 class Strategy:
-    """FedAvg (McMahan et al., 2017). Other strategies override what they do differently."""
+    """FedAvg (McMahan et al., 2017). Other strategies override what they do differently.
+
+    The fields of a subclass are its constants, which `strategy-options` sets.
+    """
 
     sum_is_enough = True
     """Whether the coordinator's half works without `Sum.by_site`."""
@@ -60,6 +70,8 @@ class Strategy:
     """Each local gradient gains this times the weights' change since the round began."""
     tracks_gradient = False
     embeds = False
+    prototype_weight = 0.0
+    """Of the distance from a row's embedding to its class's prototype, in the loss."""
     disclosure = ""
     """What `report` adds to an update, for the list of what left the sites."""
 

@@ -56,7 +56,7 @@ def _chosen(
         local = mapping.column(name)
         if mapping.withholds(name) and local.identifier:
             chosen[place] = name
-        elif not (mapping.withholds(name) or (mapping.withholds(repeats) and not local.rename)):
+        elif not mapping.withholds(name, repeats):
             found.add(shared := key(local.rename or name))
             if shared in wanted:
                 chosen[place], _ = name, rules.of(name)
@@ -107,7 +107,21 @@ def _open_parquet(path: Path, rules: Rules, _: ExitStack) -> tuple[Header, _Fetc
     return data.header, lambda places: [source_by_type(data.column(p)) for p in places], ","
 
 
-_OPENERS = {"text": _open_text, "workbook": _open_workbook, "parquet": _open_parquet}
+def _open_database(path: Path, rules: Rules, _: ExitStack) -> tuple[Header, _Fetch, str]:
+    from fedtab.tables.database import fetch
+    from fedtab.tables.frames import source_by_type
+
+    data = fetch(rules.mapping, path)
+    header = Header(tuple(data.column_names))
+    return header, lambda places: [source_by_type(data.column(p)) for p in places], ","
+
+
+_OPENERS = {
+    "text": _open_text,
+    "workbook": _open_workbook,
+    "parquet": _open_parquet,
+    "database": _open_database,
+}
 
 
 def _header(rows: Iterator[Row], rules: Rules) -> Header:

@@ -76,7 +76,7 @@ def interpret(
         else:
             column = source.column(name, marks, rules, separator, lines)
         column = _without(_converted(_without(column, local.missing), local), form.missing)
-        is_withheld = mapping.withholds(name) or (not local.rename and mapping.withholds(repeats))
+        is_withheld = mapping.withholds(name, repeats)
         repeats = "" if local.rename or mapping.column(repeats).rename else repeats
         column = replace(
             column, name=local.rename or name, repeats=repeats, identifier=local.identifier

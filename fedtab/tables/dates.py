@@ -53,7 +53,6 @@ def read_dates(
     texts: pa.Array, date_format: str, first_year: int | None, cellwise: bool = False
 ) -> Dates:
     """With a pattern as `date_format`, a text that it doesn't fit can still be read year first."""
-    candidates = matches(texts, _DATE)
     if "%" in date_format:
         import pandas as pd
 
@@ -66,7 +65,7 @@ def read_dates(
         rest = pc.if_else(np.isnan(days) & matches(texts, r"^\d{4}"), texts, None)
         days = np.where(np.isnan(days), read_dates(rest, "", None, cellwise).day_first, days)
         return Dates(days, days, short_year=short)
-    days = np.full(len(texts), np.nan)
+    candidates, days = matches(texts, _DATE), np.full(len(texts), np.nan)
     if not candidates.any():
         return Dates(days, days)
     if not cellwise:

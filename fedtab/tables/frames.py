@@ -1,7 +1,7 @@
 """Tables whose columns have types: pandas frames, and Arrow's columns."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, time, timedelta
 from typing import Any
 
@@ -21,14 +21,17 @@ _EITHER_WAY = re.compile(EITHER_WAY)
 
 def from_frame(frame: pd.DataFrame, rules: Rules) -> Table:
     """Every row is kept, an empty one too. An index with a name is a column."""
+    return typed_table(*named_columns(frame), len(frame), rules)
+
+
+def named_columns(frame: pd.DataFrame) -> tuple[list[str], Iterator[pa.ChunkedArray]]:
     levels = [
         (name, frame.index.get_level_values(place).to_series())
         for place, name in enumerate(frame.index.names)
         if name is not None and name not in frame.columns
     ]
     named = [*levels, *frame.items()]
-    columns = (to_arrow(series) for _, series in named)
-    return typed_table([str(name) for name, _ in named], columns, len(frame), rules)
+    return [str(name) for name, _ in named], (to_arrow(series) for _, series in named)
 
 
 def typed_table(

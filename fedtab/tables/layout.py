@@ -1,9 +1,15 @@
 """Where things are in a data folder."""
 
+import re
 from pathlib import Path
 
 from fedtab.errors import UsageError, failing_to, quote
 from fedtab.tables import SUFFIXES
+
+KEPT = "kept"
+"""In a site's state: what it keeps of its rows from one run to another."""
+_DATABASE = re.compile(rb"(?m)^(\xef\xbb\xbf)?[\s\[]*database\s*[\].=]")
+"""Not by parsing, so that a mistake further on can't make the site vanish."""
 
 
 def site_files(data: Path) -> dict[str, Path]:
@@ -22,15 +28,43 @@ def site_files(data: Path) -> dict[str, Path]:
         if name in files:
             raise _twins(files[name], path)
         files[name] = path
+    for path in filter(has_query, sorted(folder.iterdir())):
+        if table := next((t for t in files.values() if mapping_beside(t) == path), None):
+            raise UsageError(
+                f"{quote(path.name)} has a [database], but {quote(table.name)} lies beside it. A "
+                "site reads one or the other: move the file away, or remove that section."
+            )
+        files[path.stem] = path
     if not files:
         raise UsageError(
             f"{quote(folder)} holds no table. Add one file per site ({', '.join(SUFFIXES)})."
         )
-    return files
+    return dict(sorted(files.items()))
+
+
+def checked_site_name(name: str) -> str:
+    """A site's name becomes a file's name, and an item in the comma-separated `sites`."""
+    plain = name.isprintable() and name == name.strip() and not set(name) & set("/\\,")
+    if not plain or not 0 < len(name.encode()) <= 200 or name[0] in ".-":
+        raise UsageError(
+            f"{quote(name)} can't be a site's name. Use up to 200 bytes without commas, slashes "
+            "or control characters, with no dot or dash in front and no space at either end."
+        )
+    return name
+
+
+def has_query(path: Path) -> bool:
+    """Whether this is a mapping with a `[database]`, which then stands for the table."""
+    if path.suffix.lower() != ".toml" or path.name.startswith(".") or not path.is_file():
+        return False
+    with failing_to(f"read {quote(path)}", UsageError):
+        return bool(_DATABASE.search(path.read_bytes()))
 
 
 def mapping_beside(table: Path) -> Path | None:
     """The mapping of a table in a data folder: `client_data/<site>.toml`."""
+    if has_query(table):
+        return table
     if table.absolute().parent.name != "client_data" or not table.parent.is_dir():
         return None
     site = next((name for name, path in _tables(table.parent) if path.name == table.name), "")

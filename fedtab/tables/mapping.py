@@ -67,6 +67,15 @@ class LocalColumn(_Writing):
     identifier: bool | None = setting(None, "true or false")
 
 
+@dataclass(frozen=True, repr=False)
+class Database:
+    url: str = setting("", 'a text, such as "postgresql://reader@host/records"', is_secret=True)
+    query: str = setting("", "a text that holds one SELECT")
+    password_file: str = setting("", "a file's path", is_secret=True)
+    timeout: float = setting(300.0, "a number of seconds, up to a day", gt=0, le=86_400)
+    snapshots: int = setting(3, "a whole number, at least 1", ge=1)
+
+
 @dataclass(frozen=True)
 class Mapping(_Writing):
     encoding: str = setting("", 'an encoding\'s name, such as "cp1250"', read=_encoding)
@@ -76,6 +85,8 @@ class Mapping(_Writing):
     withhold: tuple[str, ...] = setting((), "a list of columns' names")
     columns: dict[str, LocalColumn] = field(default_factory=dict)
     """By their names in the file."""
+    database: Database | None = None
+    """In place of a file."""
 
     def column(self, name: str) -> LocalColumn:
         own = self._by_key.get(key(name), LocalColumn())
@@ -86,8 +97,10 @@ class Mapping(_Writing):
             first_year=own.first_year or self.first_year,
         )
 
-    def withholds(self, name: str) -> bool:
-        return key(name) in map(key, self.withhold)
+    def withholds(self, name: str, repeats: str = "") -> bool:
+        """A column that `repeats` a withheld one's name is withheld too, unless it is renamed."""
+        names = [name, repeats] if repeats and not self.column(name).rename else [name]
+        return any(key(one) in map(key, self.withhold) for one in names)
 
     def check_names(self, names: Sequence[str]) -> None:
         """A misspelt name must not leave a column unconverted, or let it out."""
@@ -118,6 +131,10 @@ def read_mapping(path: Path | None) -> Mapping:
     try:
         document = Document(read_text(path), path.name)
         columns = document.sections("columns", LocalColumn)
+        section = document.values.pop("database", None)
+        database = None if section is None else document.parse(Database, section, "database")
+        if isinstance(section, dict) and not (section.get("url") and section.get("query")):
+            document.refuse("[database] needs both url and query.", "database")
         mapping = document.parse(Mapping, document.values)
         for name, column in columns.items():
             if not column.scale:
@@ -125,4 +142,4 @@ def read_mapping(path: Path | None) -> Mapping:
         document.finish()
     except UsageError as error:
         raise MappingError(str(error)) from None
-    return replace(mapping, columns=columns)
+    return replace(mapping, columns=columns, database=database)

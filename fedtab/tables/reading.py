@@ -12,8 +12,9 @@ import numpy as np
 from fedtab.errors import FedtabError, failing_to
 from fedtab.tables import UNNAMED
 from fedtab.tables.delimited import read_delimited
-from fedtab.tables.layout import parts, size
+from fedtab.tables.layout import has_query, parts, size
 from fedtab.tables.limits import WAY_OUT, check_bytes
+from fedtab.tables.mapping import read_mapping
 from fedtab.tables.rules import Rules
 from fedtab.tables.table import Table, release_memory
 
@@ -28,12 +29,16 @@ def read(
     `expected` names help to find the header and the sheet. The `label` helps only with the sheet.
     """
     form, rules = form_of(path), rules or Rules()
+    if form == "database" and not rules.mapping.database:
+        rules = replace(rules, mapping=read_mapping(path))
     names = [*expected, *rules.mapping.columns, *rules.mapping.withhold]
     with unless_damaged():
         return _without_totals(_without_margins(_read(path, form, rules, names, label)))
 
 
-def form_of(path: Path) -> Literal["parquet", "workbook", "text"]:
+def form_of(path: Path) -> Literal["parquet", "workbook", "text", "database"]:
+    if has_query(path):
+        return "database"
     with failing_to("open the file"):
         files = parts(path)
         if path.exists() and not (files and files[0].is_file()):
@@ -72,6 +77,12 @@ def _read(path: Path, form: str, rules: Rules, expected: Sequence[str], label: s
         from fedtab.tables.parquet import read_parquet
 
         return read_parquet(path, rules)
+    if form == "database":
+        from fedtab.tables.database import fetch
+        from fedtab.tables.frames import typed_table
+
+        rows = fetch(rules.mapping, path)
+        return typed_table(rows.column_names, rows.columns, len(rows), rules)
     if form == "workbook":
         from fedtab.tables.excel import read_excel
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from fedtab.base.arrays import Array
-from fedtab.data.inputs import Rows
+from fedtab.data.inputs import Rows, row_weights
 from fedtab.scoring import diagnostics, ranking
 from fedtab.scoring.classes import RARE, class_metrics
 from fedtab.scoring.comparison import Comparison, compare_accuracy, compare_auprc
@@ -84,7 +84,7 @@ class Multiclass(Task):
 
     @property
     def first_logits(self) -> Array:
-        return np.log1p(self.schema.class_counts or np.zeros(self.outputs))
+        return np.log1p(self.schema.weighted_counts or np.zeros(self.outputs))
 
     def targets(self, label: "Column") -> Array:
         index = label.categories().lookup(self.schema.class_keys)
@@ -110,7 +110,11 @@ class Multiclass(Task):
 
     def derivatives(self, y: Array, logits: Array) -> tuple[Array, Array]:
         p = self.linked(logits)
-        return p - (y[:, None] == np.arange(self.outputs)), p * (1 - p)
+        first, second = p - (y[:, None] == np.arange(self.outputs)), p * (1 - p)
+        if not self.schema.class_weights:
+            return first, second
+        weights = row_weights(y, self.schema.class_weights)[:, None]
+        return first * weights, second * weights
 
     def row_losses(self, y: Array, predicted: Array) -> Array:
         of_truth = predicted[np.arange(len(y)), y.astype(np.int64)].astype(np.float64)

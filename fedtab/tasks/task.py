@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from fedtab.base.arrays import Array
-from fedtab.data.inputs import Rows, heads
+from fedtab.data.inputs import Rows, heads, row_weights
 from fedtab.data.schema import Schema
 from fedtab.scoring.comparison import Comparison
 from fedtab.scoring.dense import DenseScores
@@ -133,6 +133,11 @@ class Task(Protocol):
     def log_likelihood_unit(self, mean_loss: float) -> float:
         """The loss that amounts to one unit of log-likelihood."""
         return 1.0
+
+    def total_loss(self, y: Array, predicted: Array) -> float:
+        """As training sees it, and so with the classes' weights."""
+        losses = self.row_losses(y, predicted)
+        return float((losses * row_weights(y, self.schema.class_weights)).sum())
 
     def row_losses(self, y: Array, predicted: Array) -> Array: ...
 

@@ -36,6 +36,12 @@ def start(plan: TreePlan, task: Task, has_network: bool) -> Boosting:
     return Boosting(forest, none, 0.0 if has_network else 1.0)
 
 
+def warm(state: Boosting, forest: Forest, share: float) -> Boosting:
+    """Begin with an earlier model's trees: its first ones, if all would leave too little room."""
+    forest = forest[: min(_MOST_TREES, _MOST_VALUES // forest.values[:1].size) // 2]
+    return replace(state, forest=forest, kept=len(forest), tree_share=share)
+
+
 def judged(state: Boosting, trial: Trial | None) -> Boosting:
     """Without a trial, the new trees are trusted. To stay with the kept ones would be for good
     under masks, where a new cohort may not score a model that another has scored."""

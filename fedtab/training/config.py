@@ -1,7 +1,9 @@
 """The run config, parsed and validated once. `None` stands for "auto" throughout."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,12 +11,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from fedtab.base.document import as_text, read_text
-from fedtab.base.settings import Value, keys, parse, setting, written
+from fedtab.base.own_code import REFERENCE
+from fedtab.base.settings import Value, pairs, parse, setting, written
 from fedtab.data.study import Study, horizon_setting, parse_study, test_from_setting
 from fedtab.errors import UsageError, quote, quote_some
 from fedtab.protocol.messages import OF_ANY_LABEL, OF_DESIGN, Intent, TableConfig
 from fedtab.protocol.policy import delta_setting
-from fedtab.strategies import STRATEGIES
+from fedtab.strategies import STRATEGIES, configured
 from fedtab.tables import key
 from fedtab.tasks import TASKS
 
@@ -28,17 +31,43 @@ def _choice(names: Iterable[str]) -> Any:
     return setting(None, allowed, read=lambda name: name if name in tuple(names) else [])
 
 
+def _strategy() -> Any:
+    def known(name: object) -> object:
+        return name if name in tuple(STRATEGIES) or re.fullmatch(REFERENCE, str(name)) else []
+
+    allowed = f'one of {", ".join(map(quote, STRATEGIES))}, or "module:Class"'
+    return setting(None, allowed, read=known)
+
+
+def _numbers_by_name(allowed: str, word: str = "", least: float = -math.inf) -> Any:
+    def checked(text: Any) -> object:
+        with suppress(ValueError, AttributeError):
+            return text if text == word or all(n > least for n in pairs(text).values()) else None
+        return None
+
+    return setting("", allowed, read=checked)
+
+
+def _share() -> Any:
+    return setting(None, "a number between 0 and 1", gt=0, lt=1)
+
+
+def _trackers() -> Any:
+    allowed = 'any of "mlflow", "tensorboard" and "wandb", in one text with commas'
+    return _names(allowed, may_change=True)
+
+
 def _seconds(default: float) -> Any:
     allowed = "a number of seconds, above 0 and up to a week"
     return setting(default, allowed, gt=0, le=604_800, may_change=True)
 
 
-def _names() -> Any:
+def _names(allowed: str = 'names in one text, such as "a,b"', **more: Any) -> Any:
     def split(value: object) -> list[str] | None:
         text = as_text(value) if type(value) is int else value
         return list(filter(None, map(str.strip, text.split(",")))) if type(text) is str else None
 
-    return setting((), 'names in one text, such as "a,b"', read=split)
+    return setting((), allowed, read=split, **more)
 
 
 def _widths(text: object) -> list[int | str]:
@@ -65,7 +94,7 @@ class RunConfig:
     model: str = setting(
         "auto",
         '"auto", "network", "trees", "mlp", "linear" or "module:function"',
-        pattern=r"^(auto|network|trees|mlp|linear|\w+(\.\w+)*:\w+)$",
+        pattern=rf"^(auto|network|trees|mlp|linear|{REFERENCE})$",
     )
     hidden_layers: tuple[int, ...] | None = setting(
         None, 'widths from 1 to 99999 in one text, such as "128,64"', read=_widths
@@ -75,7 +104,14 @@ class RunConfig:
     batch_size: int | None = _whole(1, 1_000_000)
     learning_rate: float | None = setting(None, "a number above 0", gt=0, allow_inf_nan=False)
     patience: int | None = _whole(0, 1_000_000, may_change=True)
-    strategy: str | None = _choice(STRATEGIES)
+    strategy: str | None = _strategy()
+    strategy_options: str = _numbers_by_name('numbers by name, such as "proximal-mu=0.1"')
+    class_weights: str = _numbers_by_name(
+        '"balanced", or numbers above 0 by class, such as "yes=5,no=1"', "balanced", 0
+    )
+    threshold: float | None = _share()
+    target_sensitivity: float | None = _share()
+    target_precision: float | None = _share()
     seed: int = _whole(0, 2**31 - 1, default=0)
     compare_local: bool = setting(True, "true or false", may_change=True)
     secure_aggregation: bool | None = setting(None, "true or false")
@@ -90,9 +126,11 @@ class RunConfig:
     round_timeout: float = _seconds(600)
     wait_timeout: float = _seconds(60)
     site_dropout: float = setting(0.0, "a share from 0 to below 1", ge=0, lt=1, may_change=True)
+    track: tuple[Literal["mlflow", "tensorboard", "wandb"], ...] = _trackers()
     server_data: str = setting("", "a folder's path", may_change=True)
     out: str = setting("", "a folder's path", may_change=True)
     resume: str = setting("", "a run folder's path", may_change=True)
+    init_from: str = setting("", "a run folder's path")
     evaluate: str = setting("", "a run folder's path")
     check_only: bool = setting(False, "true or false")
 
@@ -103,6 +141,12 @@ class RunConfig:
     @property
     def is_private(self) -> bool:
         return self.epsilon != "none"
+
+    @property
+    def own_code(self) -> dict[str, str]:
+        """By key, what it names of a user's own modules."""
+        named = {"model": self.model, "strategy": self.strategy or ""}
+        return {key: name for key, name in named.items() if ":" in name}
 
     @property
     def intent(self) -> Intent:
@@ -187,7 +231,9 @@ def require_same_study(before: Study, now: Study) -> None:
 
 
 _NO_NOISY_FORM = ("event", "holdout-sites", "split-column", "subgroups")
-_NOT_PRIVATE = ("strategy", "local-epochs", "batch-size", "patience")
+THRESHOLDS = ("threshold", "target-sensitivity", "target-precision")
+_NOT_PRIVATE = ("strategy", "strategy-options", "local-epochs", "batch-size", "patience")
+_NOT_PRIVATE_EITHER = (*THRESHOLDS[1:], "class-weights", "init-from")
 _OF_NETWORKS = ("hidden-layers", "local-epochs", "batch-size", "learning-rate")
 
 
@@ -204,15 +250,29 @@ def parse_config(values: Mapping[str, Value]) -> RunConfig:
             f"epsilon doesn't work with {' and '.join(unused)}: a private round is one noisy "
             "gradient of all rows, and no rows are spent on validation. Leave that out."
         )
-    if config.secure_aggregation and not STRATEGIES[config.intent.strategy].sum_is_enough:
+    if config.is_private and (unused := [k for k in _NOT_PRIVATE_EITHER if written(config)[k]]):
+        raise UsageError(
+            f"epsilon doesn't work with {' and '.join(unused)}, for which there are no noisy "
+            "statistics. Leave one of them out."
+        )
+    if len(both := [key for key in THRESHOLDS if written(config)[key]]) > 1:
+        raise UsageError(f"{' and '.join(both)} each set the threshold. Keep one of them.")
+    if config.model == "trees":
+        _require_fit_for_trees(config)
+    if "strategy" not in config.own_code:
+        require_fit_strategy(config)
+    return config
+
+
+def require_fit_strategy(config: RunConfig) -> None:
+    """A user's own can be tried only inside the app."""
+    strategy = configured(config.intent.strategy, config.strategy_options)
+    if config.secure_aggregation and not strategy.sum_is_enough:
         others = quote_some((name for name, one in STRATEGIES.items() if one.sum_is_enough), 20)
         raise UsageError(
             f"strategy {quote(config.strategy)} needs each site's own update, which "
             f"secure-aggregation hides. Choose among {others}."
         )
-    if config.model == "trees":
-        _require_fit_for_trees(config)
-    return config
 
 
 def _require_fit_for_trees(config: RunConfig) -> None:
@@ -222,7 +282,7 @@ def _require_fit_for_trees(config: RunConfig) -> None:
             "out, and the run trains a network."
         )
     unused, strategy = [k for k in _OF_NETWORKS if written(config)[k]], config.intent.strategy
-    if strategy != "fedavg" and not STRATEGIES[strategy].is_robust:
+    if strategy in STRATEGIES.keys() - {"fedavg"} and not STRATEGIES[strategy].is_robust:
         unused.append(f"strategy {quote(strategy)}")
     if unused:
         raise UsageError(
@@ -242,26 +302,3 @@ def config_values(config: RunConfig) -> dict[str, Value]:
         key: ",".join(map(str, v)) if isinstance(v, tuple) else "auto" if v is None else v
         for key, v in written(config).items()
     }
-
-
-_MAY_CHANGE = [key for key, one in keys(RunConfig).items() if one.metadata.get("may_change")]
-
-
-def resumed_config(before: RunConfig, overrides: Mapping[str, Value], trained: bool) -> RunConfig:
-    """The run's own config with the overrides. Once it has `trained`, few keys may change."""
-    old = config_values(before)
-    config = parse_config({**old, **overrides})
-    new = config_values(config)
-    changed = [key for key in new if new[key] != old[key] and key not in _MAY_CHANGE]
-    if trained and before.is_private and config.num_server_rounds != before.num_server_rounds:
-        raise UsageError(
-            "a private run has shared its epsilon among its rounds, so a resume can't change "
-            "num-server-rounds. Leave that out, or start a new run."
-        )
-    if changed and trained:
-        changes = ", ".join(f"{key} from {old[key]!r} to {new[key]!r}" for key in changed)
-        raise UsageError(
-            f"the run can't be resumed with another schema or model, and this changes {changes}. "
-            f"Start a new run. A resumed one may change {', '.join(_MAY_CHANGE[1:-3])}."
-        )
-    return config

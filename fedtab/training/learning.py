@@ -14,8 +14,8 @@ from fedtab.protocol.plan import Plan
 from fedtab.protocol.rounds import Chosen, Instruction
 from fedtab.protocol.sums import Sum
 from fedtab.protocol.trees import Boosting
-from fedtab.scoring.classes import best_threshold, calibration_shift, shifted
-from fedtab.strategies import STRATEGIES
+from fedtab.scoring.classes import calibration_shift, shifted
+from fedtab.strategies import strategy_of
 from fedtab.strategies.strategy import ServerState
 from fedtab.tasks.task import Task
 from fedtab.training import boosting as trees
@@ -55,6 +55,10 @@ class Learning:
     """From the last observed round, until the next is aggregated."""
     held: Floats | None = None
     """See `_held`."""
+    threshold: float | None = None
+    """The user's, which holds even if no round is ever scored."""
+    meets_target: bool = False
+    """Whether the best round's threshold reaches the sensitivity or precision that is wanted."""
 
 
 def rounds(
@@ -79,7 +83,8 @@ def start(plan: Plan, weights: Floats, trainable_size: int, task: Task | None = 
     """Only trees need the `task`."""
     second_moment = np.zeros(trainable_size, np.float32) if plan.shared_second_moment else None
     boosting = trees.start(plan.trees, task, bool(plan.network)) if plan.trees and task else None
-    return Learning(0, ServerState(weights, trainable_size, second_moment), boosting=boosting)
+    state = ServerState(weights, trainable_size, second_moment)
+    return Learning(0, state, boosting=boosting, threshold=plan.threshold.fixed)
 
 
 def scored_weights(learning: Learning) -> Floats:
@@ -89,7 +94,8 @@ def scored_weights(learning: Learning) -> Floats:
 
 def scored(learning: Learning) -> Chosen:
     """The model of the latest round, which sites score in the next exchange."""
-    return Chosen.of(learning.round, scored_weights(learning), learning.boosting)
+    model = Chosen.of(learning.round, scored_weights(learning), learning.boosting)
+    return replace(model, threshold=learning.threshold)
 
 
 def instructions(learning: Learning, plan: Plan, sites: Iterable[str]) -> dict[str, Instruction]:
@@ -105,7 +111,7 @@ def instructions(learning: Learning, plan: Plan, sites: Iterable[str]) -> dict[s
         hidden_penalty=hidden_penalty(plan, learning.round, learning.train_loss),
         boosting=learning.boosting,
     )
-    return STRATEGIES[plan.strategy].instruct(shared, state, plan, sites)
+    return strategy_of(plan).instruct(shared, state, plan, sites)
 
 
 def observe(learning: Learning, plan: Plan, total: Sum) -> Learning:
@@ -121,7 +127,7 @@ def observe(learning: Learning, plan: Plan, total: Sum) -> Learning:
     learning, scores = replace(learning, observed=learning.round), total.validation
     if scores is None or not math.isfinite(scores.mean_loss):
         return learning
-    added = partial(STRATEGIES[plan.strategy].added, total)
+    added = partial(strategy_of(plan).added, total)
     if (tried := added("trial_losses")) is not None:
         learning = replace(learning, trial=trees.Trial(tried, scores.rows))
     cohort = json.dumps([total.sites, scores.rows])
@@ -133,11 +139,13 @@ def observe(learning: Learning, plan: Plan, total: Sum) -> Learning:
         return learning
     if not (total.by_site or (gain > 0 if shared else learning.improving)):
         return replace(learning, best_losses=losses | learning.best_losses, improving=False)
-    best = replace(scored(learning), threshold=best_threshold(scores))
+    threshold, is_met = plan.threshold.applied(scores)
+    best = replace(scored(learning), threshold=threshold)
     lack = added("shortfall")
     if plan.calibrate and (shift := calibration_shift(scores, 0 if lack is None else lack[0])):
         best = _recalibrated(best, shift, learning.state.trainable_size)
-    return replace(learning, best=best, best_losses=losses, improving=True)
+    best = replace(best, threshold=learning.threshold or best.threshold)
+    return replace(learning, best=best, best_losses=losses, improving=True, meets_target=is_met)
 
 
 def _recalibrated(model: Chosen, shift: float, trainable_size: int) -> Chosen:
@@ -156,7 +164,7 @@ def finished(learning: Learning, plan: Plan) -> bool:
 
 
 def aggregate(learning: Learning, plan: Plan, total: Sum) -> Learning:
-    number, strategy, boosting = learning.round + 1, STRATEGIES[plan.strategy], learning.boosting
+    number, strategy, boosting = learning.round + 1, strategy_of(plan), learning.boosting
     with np.errstate(all="ignore"):
         state = strategy.aggregate(learning.state, total) if plan.network else learning.state
         average = averaged(plan, learning.average, state.weights, number)

@@ -8,7 +8,8 @@ from fedtab.data.schema import Schema
 from fedtab.errors import UsageError
 from fedtab.protocol.plan import Plan, network_of
 from fedtab.protocol.trees import TreePlan
-from fedtab.strategies import STRATEGIES
+from fedtab.scoring.thresholds import ThresholdRule
+from fedtab.strategies import configured, strategy_of
 from fedtab.tasks import task_of
 from fedtab.tasks.task import Task
 from fedtab.training.config import RunConfig
@@ -49,16 +50,34 @@ def make_plan(config: RunConfig, schema: Schema, rows: dict[str, int], min_batch
         penalty=_shrinkage(schema) / total if tuned else 0.0,
         piece_penalty=_piece_penalty(total, noise) if auto else 0.0,
         most_hidden_penalty=_most_hidden_penalty(total),
-        trivial_loss=_entropy(schema.class_counts) or 1.0,
+        trivial_loss=_entropy(schema.weighted_counts) or 1.0,
         shared_second_moment=tuned,
         averaging=0.2 if tuned else 0.0,
-        calibrate=tuned or not network,
+        calibrate=(tuned or not network) and not schema.class_weights,
         classes=len(schema.classes),
         seed=config.seed,
         trees=_trees(config, task, rows.values()),
+        strategy_options=config.strategy_options,
+        threshold=threshold_rule(config, schema),
     )
-    STRATEGIES[plan.strategy].validate_plan(plan)
+    strategy_of(plan).validate_plan(plan)
     return plan
+
+
+def threshold_rule(config: RunConfig, schema: Schema) -> ThresholdRule:
+    rule = ThresholdRule()
+    if config.threshold:
+        rule = ThresholdRule("fixed", config.threshold)
+    elif config.target_sensitivity:
+        rule = ThresholdRule("sensitivity", config.target_sensitivity)
+    elif config.target_precision:
+        rule = ThresholdRule("precision", config.target_precision)
+    elif schema.class_weights and len(schema.classes) == 2:
+        rule = ThresholdRule("fixed")  # Any other would undo the weights.
+    if rule.kind != "auto" and len(schema.classes) != 2:
+        key = "threshold" if rule.fixed else f"target-{rule.kind}"
+        raise UsageError(f"{key} needs two classes, but this is {schema.task}. Leave it out.")
+    return rule
 
 
 def alone(plan: Plan, schema: Schema, rows: int) -> Plan:
@@ -66,6 +85,7 @@ def alone(plan: Plan, schema: Schema, rows: int) -> Plan:
     return replace(
         plan,
         strategy="fedavg",
+        strategy_options="",
         calibrate=False,
         local_steps=_local_steps(rows, plan.batch_size),
         penalty=_shrinkage(schema) / rows if plan.penalty else 0.0,
@@ -84,7 +104,7 @@ def _trees(config: RunConfig, task: Task, rows: Collection[int]) -> TreePlan | N
             return None
         what = f"more than {_MOST_LEAF_WIDTH} classes" if task.leaf_width else "this task"
         raise UsageError(f'model="trees" doesn\'t work with {what}. Leave the model out.')
-    power = 0.0 if STRATEGIES[config.intent.strategy].is_robust else 0.5
+    power = 0.0 if configured(config.intent.strategy, config.strategy_options).is_robust else 0.5
     turns = math.fsum(math.pow(max(1, count), power) for count in rows)
     # More trees with smaller steps vary less. With few rows and classes they are cheap enough.
     per_round = 12 if sum(rows) < _SMALL and task.leaf_width <= 5 else 6
@@ -114,7 +134,7 @@ def _most_hidden_penalty(rows: int) -> float:
     return min(12.0, max(2.0, 6_000 / rows))
 
 
-def _entropy(counts: tuple[int, ...]) -> float:
+def _entropy(counts: tuple[float, ...]) -> float:
     total = sum(counts)
     return sum(count / total * math.log(total / count) for count in counts if count)
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy  # Which loads `scipy.sparse` only on its first use.
 
 from fedtab.base.arrays import Array, Doubles, Floats
 from fedtab.data.inputs import Inputs, Matrix
@@ -55,7 +55,7 @@ class Binned:
         for index, edges in enumerate(edges_of(schema)):
             numbers[index] = np.searchsorted(edges, values[:, index])
         ones = np.ones(len(rows), np.uint8), (places, rows)
-        return Binned(numbers, sparse.csr_array(ones, (schema.width - count, len(x))))
+        return Binned(numbers, scipy.sparse.csr_array(ones, (schema.width - count, len(x))))
 
     def __len__(self) -> int:
         return int(self.numbers.shape[1])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from fedtab.base.arrays import Array, Doubles
 
@@ -49,7 +49,7 @@ class People:
 def by_leaf(leaf: Array, leaves: int, values: Array) -> Doubles:
     """Sums [leaves, columns] of `values` [rows, columns]."""
     members = np.ones(len(leaf)), leaf, np.arange(len(leaf) + 1, dtype=np.int32)
-    return np.asarray(sparse.csc_array(members, (leaves, len(leaf))) @ values)
+    return np.asarray(scipy.sparse.csc_array(members, (leaves, len(leaf))) @ values)
 
 
 def disclosed_sums(

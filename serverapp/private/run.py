@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -25,8 +26,10 @@ from fedtab.protocol.rounds import Chosen
 from fedtab.tables.layout import validation_file
 from fedtab.tasks.labelled import labelled_rows
 from fedtab.training import learning
+from fedtab.training.planning import threshold_rule
 from fedtab.training.private import CLIP, stepped
 from serverapp.events import Note, RoundScored
+from serverapp.model import require_same_code
 from serverapp.private.purchases import BudgetSpent, Order, Purchases, Total
 from serverapp.private.schema import noisy_schema, unreadable
 from serverapp.record import Round
@@ -43,7 +46,7 @@ class PrivateRun(Run):
         purchases = self._purchases
         record.habits = Habits()
         if record.job:
-            self._require_same_model()
+            require_same_code(record)
         else:
             self._rehearse()
         present = self._roll_call(record.members or record.expected)
@@ -113,6 +116,7 @@ class PrivateRun(Run):
         """Fail on the model or on the coordinator's own rows while nothing is spent."""
         budget = self._purchases.budget
         plan = budget.plan()
+        threshold_rule(self.record.config, self._declared)
         self._gradient_order(np.zeros(1, np.float32), 1, plan.rounds).sigma  # noqa: B018
         if ":" in plan.model:
             learner_for(plan, self._declared).per_row  # noqa: B018
@@ -170,6 +174,8 @@ class PrivateRun(Run):
                 threshold, ruler = found.threshold, found.ruler
                 if may_rescale:
                     weights = Blend(self.job).learner.rescaled(weights, found.slope, found.shift)
+        if fixed := self.record.config.threshold:
+            threshold, ruler = fixed, replace(ruler, edges=tuple(sorted({*ruler.edges, fixed})))
         chosen = Chosen(last.round, weights, threshold)
         vars(self._purchases.privacy).update(chosen=chosen, ruler=ruler)
         return chosen

@@ -16,6 +16,7 @@ from fedtab.training.planning import make_plan
 from serverapp.events import Checked, Warned
 from serverapp.schema.agreement import Agreement, conclude, negotiate
 from serverapp.schema.breakdown import breakdown
+from serverapp.schema.class_weights import weighted
 from serverapp.schema.coding import with_zeros_restored
 from serverapp.schema.draft import draft
 
@@ -44,9 +45,10 @@ def check(
         schema, _ = conclude(agreement, profiles, None)
         rows = {site: profile.train_rows for site, profile in profiles.items()}
         # The strategy makes no difference to the estimate, and is for a run to accept or refuse.
-        plan = make_plan(replace(config, strategy=None), schema, rows)
-        memory = site_memory(profiles, schema, plan)
+        plain = replace(config, strategy=None, strategy_options="")
         try:
+            plan = make_plan(plain, weighted(schema, config.class_weights), rows)
+            memory = site_memory(profiles, schema, plan)
             breakdown(profiles, schema, table)
         except FedtabError as error:
             problems.append(str(error))

@@ -125,7 +125,8 @@ class Cohorts:
         total = terms.assessment(terms.added(replies.values()))
         results = {site: one.result for site, one in replies.items() if one.result}
         rows = sum(one.test_rows for one in results.values())
-        validate_total([total.test, *total.subgroups], task_of(request.job.schema), rows)
+        scores = total.test, total.earlier, *total.subgroups
+        validate_total(scores, task_of(request.job.schema), rows)
         return total if exchange.scores else None, results
 
     def _online(self, out: dict[str, Miss], need: int, round_: int) -> list[str]:

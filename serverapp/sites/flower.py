@@ -9,7 +9,7 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedtab.errors import FedtabError, quote_some
-from fedtab.protocol.messages import ErrorCode, Hello, Receipt, Request
+from fedtab.protocol.messages import ErrorCode, Hello, Origin, Receipt, Request
 from fedtab.protocol.transport import TTL_MARGIN, pack, payload_bytes, unpack
 from serverapp.sites import OFFLINE, Answer, Miss
 
@@ -28,6 +28,7 @@ _FLOWER_REASONS: dict[int, str] = {
 class FlowerSites:
     grid: Grid
     timeout: float
+    origin: Origin = field(default_factory=Origin)
     _names: dict[int, str] = field(default_factory=dict)
     _online: dict[str, int] = field(default_factory=dict)
     _overdue: dict[str, str] = field(default_factory=dict)
@@ -73,7 +74,7 @@ class FlowerSites:
     def _exchange(self, requests: Mapping[int, Request[T]], group: int) -> dict[int, Any]:
         """A reply counts only if it answers a message of this very exchange."""
         distinct = {id(request): request for request in requests.values()}
-        contents = {key: pack(request) for key, request in distinct.items()}
+        contents = {key: pack(request, self.origin) for key, request in distinct.items()}
         ttl = self.timeout + TTL_MARGIN
         messages = [
             Message(contents[id(r)], node, r.message_type, ttl=ttl, group_id=str(group))

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import astuple
 from typing import Any, get_args
 
 import numpy as np
 
 from fedtab.base.arrays import Array
-from fedtab.data.profile import ColumnProfile, Profile
+from fedtab.data.profile import ColumnProfile, Numbers, Profile
 from fedtab.errors import FedtabError
 from fedtab.privacy.masks import WORD
 from fedtab.privacy.terms import IMPOSSIBLE, Terms
@@ -18,16 +19,20 @@ from fedtab.protocol.population import Breakdown
 from fedtab.protocol.rounds import Assessment, Instruction, Prototypes, SiteResult, Update
 from fedtab.protocol.trees import Added
 from fedtab.scoring.scores import Scores
+from fedtab.tables.numerals import LARGEST
 from fedtab.tasks import task_of
 from fedtab.tasks.task import Task
 from fedtab.trees.forest import Trees
 
 _VERSION = "Check that the site runs the same version of the app."
+_MOST_ROWS = 2**40
 _IMPOSSIBLE = "its scores hold NaN, or have impossible counts or shapes"
 
 
 def validate_reply(reply: Any, request: Request[Any], profile: Profile | None) -> None:
-    if isinstance(request, Validate):
+    if isinstance(reply, Profile):
+        _validate_profile(reply)
+    elif isinstance(request, Validate):
         if reply.result:
             _validate_result(reply.result, request.request)
         if reply.assessment:
@@ -46,12 +51,46 @@ def validate_reply(reply: Any, request: Request[Any], profile: Profile | None) -
         _validate_final(reply, request, profile)
 
 
+def _validate_profile(profile: Profile) -> None:
+    columns = profile.label, *profile.columns
+    numbers = [part for column in columns for part in column.parts.values()]
+    rows = profile.rows
+    counts = [profile.validation_rows, profile.test_rows, profile.train_people, profile.test_people]
+    counts += [*profile.left_out.values(), *profile.outcomes.values()]
+    for one in columns:
+        counts += [one.missing, one.distinct, *one.counts.values(), *one.far_off.values()]
+        counts += [one.cells.numbers, one.cells.dates, one.cells.words, one.cells.infinite]
+    if not (
+        0 < profile.train_rows <= rows < _MOST_ROWS
+        and all(0 <= count <= rows for count in counts)
+        and all(_are_possible_numbers(part, rows) for part in numbers)
+        and all(_is_number(code) for one in columns for code in one.far_off)
+    ):
+        raise FedtabError(f"its profile has impossible counts or statistics. {_VERSION}")
+
+
+def _are_possible_numbers(part: Numbers, rows: int) -> bool:
+    if len(part.sketch) % 8 or part.count < 1 or not part.sum_of_squares >= 0:
+        return False
+    sizes = np.abs([part.mean, part.remainder, part.std, *part.points])
+    weight = part.rows_per_point if part.sketch else 1
+    return (
+        0 <= part.zeros <= part.count <= rows and 0 < weight <= rows and all(sizes <= 2 * LARGEST)
+    )
+
+
+def _is_number(text: str) -> bool:
+    with suppress(ValueError):
+        return math.isfinite(float(text))
+    return False
+
+
 def _validate_final(found: Assessment, request: Finish, profile: Profile) -> None:
     task = task_of(request.job.schema)
     validate_assessment(found, task, profile)
     if len(found.subgroups) not in (0, request.breakdown.subgroup_count if found.test else 0):
         raise FedtabError(_IMPOSSIBLE)
-    for scores in found.subgroups:
+    for scores in (*found.subgroups, found.earlier):
         validate_scores(scores, task, profile)
     _validate_additions(found, request.breakdown)
 

@@ -1,21 +1,22 @@
 """A run's record on disk. The checkpoint before the last is kept, in case the last is damaged."""
 
-import io
-import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedtab.base import codec, files
+from fedtab.base.settings import written
 from fedtab.data.profile import Profile
 from fedtab.errors import FedtabError, UsageError
 from fedtab.protocol.messages import Job
+from fedtab.training.config import THRESHOLDS
 from serverapp.events import Events, Warned, print_text
 from serverapp.record import Record
 
-_PLAIN, _MASKED, _PRIVATE, _WITH_TREES = _VERSIONS = b"1", b"2", b"3", b"4"
-"""They are read alike. The later ones keep an older fedtab from resuming a run unprotected, or
-without its trees."""
+_PLAIN, _MASKED, _PRIVATE, _WITH_TREES, _TUNED = _VERSIONS = b"1", b"2", b"3", b"4", b"5"
+"""They are read alike. The later ones keep an older fedtab from resuming a run unprotected,
+without its trees, or without the settings of `_TUNING`."""
+_TUNING = ("init-from", "strategy-options", "class-weights", *THRESHOLDS)
 LATEST, PREVIOUS, LOCK = "checkpoint.zip", "checkpoint-previous.zip", ".lock"
 _VERSION, _SETUP = "format_version", "setup.zip"
 
@@ -43,12 +44,16 @@ class Checkpoints:
 
     def save(self, record: Record) -> None:
         if record.job is None or record.job is not self._setup[0]:
-            self._setup = (record.job, _zipped(codec.encode(_Setup(record.profiles, record.job))))
+            self._setup = (
+                record.job,
+                codec.zipped(codec.encode(_Setup(record.profiles, record.job))),
+            )
         parts = codec.encode(replace(record, profiles={}, job=None))
         version = _MASKED if record.config.secure_aggregation else _PLAIN
         version = _PRIVATE if record.config.is_private else version
         version = _WITH_TREES if record.job and record.job.plan.trees else version
-        content = _zipped({_VERSION: version, _SETUP: self._setup[1], **parts})
+        version = _TUNED if any(written(record.config)[key] for key in _TUNING) else version
+        content = codec.zipped({_VERSION: version, _SETUP: self._setup[1], **parts})
 
         def keep_the_old_one() -> None:
             if not self._latest_is_damaged:
@@ -76,10 +81,10 @@ class Checkpoints:
 def _read(path: Path) -> Record | None:
     """None if the file is missing or damaged. Each part of a zip file has a checksum."""
     try:
-        parts = _unzipped(path.read_bytes())
+        parts = codec.unzipped(path.read_bytes())
         version = parts[_VERSION]
         if version in _VERSIONS:
-            setup = codec.decode(_Setup, _unzipped(parts[_SETUP]))
+            setup = codec.decode(_Setup, codec.unzipped(parts[_SETUP]))
             return replace(codec.decode(Record, parts), profiles=setup.profiles, job=setup.job)
     except PermissionError as error:
         raise FedtabError(f"can't read {path}: {error.strerror}.") from error
@@ -88,22 +93,17 @@ def _read(path: Path) -> Record | None:
     raise FedtabError(f"{path} was written by a newer fedtab. Upgrade fedtab to read it.")
 
 
-def _zipped(parts: dict[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, part in parts.items():
-            archive.writestr(name, part)
-    return buffer.getvalue()
-
-
-def _unzipped(content: bytes) -> dict[str, bytes]:
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
 def require_unused(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(p.name != LOCK for p in path.iterdir())):
         raise UsageError(
             f"{path} already exists, and a run never overwrites anything. "
             "Choose another folder with --out, or go on with that run with --resume."
         )
+
+
+def finished_run(folder: Path, emit: Events = print_text) -> Record:
+    """The record of a run to start from."""
+    record = Checkpoints(folder).load(emit)
+    if record.status != "completed":
+        raise UsageError(f"the run in {folder} didn't finish, so it has no model. Resume it first.")
+    return record

@@ -24,6 +24,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = Checkpoints(path)
+        self._resumed_after: int | None = None
 
     @contextmanager
     def claimed(self, new: bool) -> Iterator[None]:
@@ -47,7 +48,10 @@ class RunFolder:
     def save_progress(self, record: Record) -> None:
         """The checkpoint goes first, so that the history never shows a round that can be lost."""
         self.checkpoints.save(record)
-        self._write_history(record.rounds[:-1])  # The last round's metrics are still to come.
+        if self._resumed_after is None:
+            self._resumed_after = len(record.rounds)
+        # The last round's metrics are still to come, but an earlier attempt may have shown it.
+        self._write_history(record.rounds[: max(self._resumed_after, len(record.rounds) - 1)])
 
     def write_results(self, record: Record) -> dict[str, Any]:
         """The summary goes last: once it is there, all else is."""

@@ -14,8 +14,9 @@ from fedtab.tasks.task import Task
 from fedtab.training.config import config_values
 from fedtab.training.learning import scored
 from serverapp.record import Cost, Masking, Record
-from serverapp.summary import data, joining, outside, privacy
+from serverapp.summary import data, joining, outside, privacy, retraining
 from serverapp.summary.disclosure import disclosed
+from serverapp.summary.splits import split_id
 
 FORMAT_VERSION = 1
 
@@ -43,11 +44,13 @@ def summarise(record: Record) -> dict[str, Any]:
         "person": next((one.person for one in record.profiles.values() if one.person), None),
         "rounds": len(record.rounds),
         "best_round": best_round,
-        "threshold": best.threshold if best else None,
+        "threshold": best.threshold if best else record.config.threshold,
+        "threshold_target": _target(record),
         "trees": _trees(record),
         **reading(record.study, record.habits),
         **(scores := _scores(record, task, best_round, results)),
         "joining": joining.summarise(record, task, results) if task else None,
+        "retraining": retraining.summarise(record, _assessments(record), scores["min_count"]),
         "outside": outside.summarise(record),
         "subgroups": _subgroups(record, task, scores["min_count"]),
         "population": _population(record, task, results) if task else None,
@@ -65,6 +68,13 @@ def summarise(record: Record) -> dict[str, Any]:
         "code_digest": record.code_digest,
     }
     return figures.strict(summary)
+
+
+def _target(record: Record) -> dict[str, Any] | None:
+    if not (record.job and record.learning) or record.job.plan.threshold.kind in ("auto", "fixed"):
+        return None
+    rule = record.job.plan.threshold
+    return {"metric": rule.kind, "value": rule.value, "met": record.learning.meets_target}
 
 
 def _trees(record: Record) -> dict[str, float] | None:
@@ -148,6 +158,7 @@ def _sites(record: Record, results: dict[str, SiteResult]) -> dict[str, Any]:
         sites[name] = {
             "held_out": name in record.config.holdout_sites,
             "split": (profile.split or None) if profile else None,
+            "split_id": split_id(record, name),
             "train_rows": profile.train_rows if profile else None,
             "train_people": (profile.train_people or None) if profile else None,
             "test_people": (profile.test_people or None) if profile else None,

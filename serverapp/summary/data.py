@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fedtab.data.profile import ColumnProfile, Numbers, Profile
+from fedtab.data.profile import ColumnProfile, Numbers, Profile, variables
 from fedtab.data.schema import Feature, Schema
 from fedtab.tables import key
 from serverapp.record import Record
@@ -63,19 +63,8 @@ def _differences(
     feature: Feature, columns: dict[str, ColumnProfile], profiles: dict[str, Profile]
 ) -> Iterator[dict[str, Any]]:
     """Compare the sites on a column's mean, or on the share of each of its categories."""
-    variables: dict[str | None, dict[str, Numbers]] = {}
-    if feature.kind != "category":
-        part = feature.parts[0]
-        variables[None] = {site: c.parts[part] for site, c in columns.items() if part in c.parts}
-    for category in feature.categories:
-        variables[category] = {}
-        for site, column in columns.items():
-            # A count that the site withheld is under its min-count, so nearly 0.
-            count, rows = column.counts.get(category, 0), profiles[site].train_rows
-            if column.counts:
-                variables[category][site] = Numbers(rows, count / rows, count * (1 - count / rows))
     kind = "number" if feature.kind == "date" and feature.parts[0] != "days" else feature.kind
-    for value, sites in variables.items():
+    for value, sites in variables(feature, columns, profiles).items():
         if found := _between(sites):
             yield {"column": feature.name, "kind": kind, "category": value, **found}
 

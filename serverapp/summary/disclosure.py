@@ -52,13 +52,14 @@ def disclosed(record: Record) -> list[dict[str, Any]]:
         ends = masking.results if masking else record.assessments
         if masking:  # Sites add their term to every sum, whether or not they have rows to score.
             scored, tested = trained, set(ends if masking.total else ())
+        strategy = STRATEGIES.get(plan.strategy)
         adam = " The optimiser's running mean of squared gradients."
         add(
             trained if plan.network else (),
             "Model updates",
             "In each round, the network's weights after training at the site, its row count and "
             f"its training loss.{adam if plan.shared_second_moment else ''}"
-            + STRATEGIES[plan.strategy].disclosure,
+            + (strategy.disclosure if strategy else " Whatever the run's own strategy adds."),
             masked=bool(masking),
         )
         add(
@@ -86,6 +87,17 @@ def disclosed(record: Record) -> list[dict[str, Any]]:
             f"On validation rows in each round and on test rows at the end: {task.disclosure} "
             "At the end, also sums of squared losses."
             + ("" if masking else task.disclosure_in_the_clear),
+            masked=bool(masking),
+        )
+        add(
+            record.profiles if record.retraining else (),
+            "Rows from before",
+            "How many rows an earlier model has seen, how many are new, and how many are gone.",
+        )
+        add(
+            tested if record.retraining else (),
+            "The earlier model's scores",
+            "Scores as above on test rows, of the model that the run started from.",
             masked=bool(masking),
         )
         rise = "How much the loss rises when each column is shuffled."

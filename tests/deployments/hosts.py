@@ -47,6 +47,17 @@ class Host(Checkout):
         with (self.folder / "journal").open("ab") as journal:
             self.start(*command, stdout=journal, stderr=journal)
 
+    def inhabitants(self):
+        """All live processes in its namespace, by the first word that `ps` shows."""
+        found = {}
+        for pid in subprocess.check_output(["ip", "netns", "pids", self.namespace]).split():
+            with suppress(psutil.Error, IndexError):
+                process = psutil.Process(int(pid))
+                title = " ".join(process.cmdline())
+                name = "supervisor" if "deploy.services" in title else title.split()[0]
+                found.setdefault(name, []).append(process)
+        return found
+
     def lose_power(self):
         processes = self.processes()
         for end in (psutil.Process.suspend, psutil.Process.kill):
@@ -56,12 +67,13 @@ class Host(Checkout):
         _empty(self.namespace)
 
     @contextmanager
-    def losing(self, percent):
-        """Drop that share of the packets to and from the bridge."""
+    def losing(self, percent, how="drop"):
+        """Drop that share of the packets to and from the bridge, or refuse those that come in."""
         chance = f"numgen random mod 100 < {percent}" if percent < 100 else ""
+        out = "drop" if how == "drop" else "accept"
         rules = f"""table inet loss {{
-            chain in {{ type filter hook input priority 0; iif eth0 {chance} drop; }}
-            chain out {{ type filter hook postrouting priority 0; oif eth0 {chance} drop; }}
+            chain in {{ type filter hook input priority 0; iif eth0 {chance} {how}; }}
+            chain out {{ type filter hook postrouting priority 0; oif eth0 {chance} {out}; }}
         }}"""
         self.run("nft", rules)
         try:
@@ -73,8 +85,9 @@ class Host(Checkout):
 class Network:
     """The first host to be added is known to all as COORDINATOR."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, disk=None):
+        """With a `disk` such as "64m", each host's folder is a file system of that size."""
+        self.folder, self._disk = folder, disk
         self._cleanup = ExitStack()
         self._hosts = 0
 
@@ -97,8 +110,12 @@ class Network:
         self._cleanup.callback(shutil.rmtree, etc)
         (etc / "hosts").write_text(f"127.0.0.1 localhost\n10.77.0.1 {COORDINATOR} other.test\n")
         (etc / "resolv.conf").write_text("nameserver 127.0.0.1\n")
-        (self.folder / name).mkdir()
-        return Host(self.folder / name, namespace, link, address)
+        (home := self.folder / name).mkdir()
+        if self._disk:
+            mount = ["mount", "-t", "tmpfs", "-o", f"size={self._disk}", "tmpfs", home]
+            subprocess.run(mount, check=True)
+            self._cleanup.callback(subprocess.run, ["umount", "--lazy", home])
+        return Host(home, namespace, link, address)
 
     @contextmanager
     def delayed(self, host, milliseconds):

@@ -22,7 +22,7 @@ from tests.needs import require
 
 NGINX = CACHE / "nginx" / "bin"
 NEWEST = ROOT / ".venv-newest" / "bin"
-PUSH = "/v1/fleet/push-object"
+PUSH, EXCHANGE = "/v1/fleet/push-object", "/v1/fleet/exchange"
 
 
 class LoopbackLab(Checkout):
@@ -107,8 +107,27 @@ def test_hosts_on_different_pythons_train_after_their_terminals_close(study):
     assert [service.poll() for service in study.services] == [None] * 3
 
 
+def test_a_stock_supernode_trains_beside_ours(study):
+    node = study.start(
+        *("flower-supernode", f"--superlink=127.0.0.1:{study.port}", "--host=127.0.0.1"),
+        *(f"--port={free_port()}", f"--root-certificates={study.idle.ca_certificate}"),
+        f"--auth-supernode-private-key={study.idle.key}",
+        f'--node-config=data="{study.folder}/data/client_data/new.csv"',
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        config = f'{QUICK} num-server-rounds=1 sites="old,idle"'
+        study.run("fedtab", "run", "--on", "study", "--out", "mixed", "-c", config)
+    finally:
+        node.terminate()
+        node.wait(60)
+    assert summary_of(study.folder / "mixed")["failures"] == []
+    wait_for(lambda: "idle" not in study.online())
+
+
 @pytest.mark.parametrize(
-    ("path", "length"), [(PUSH, 2 * 10**9), (PUSH, 10), ("/v1/fleet/activate-node", 10**6)]
+    ("path", "length"), [(PUSH, 2 * 10**9), (EXCHANGE, 10), ("/v1/fleet/activate-node", 10**6)]
 )
 @pytest.mark.parametrize("sender", ["unsigned", "stranger", "stale"])
 def test_a_stranger_is_refused_before_any_of_the_body_is_sent(study, key, path, length, sender):

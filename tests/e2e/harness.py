@@ -38,11 +38,14 @@ def write_sites(data, names, rows=120, seed=0):
 
 
 def wait_for(condition, seconds=60):
+    """It rests for as long as it asked, since a condition may be a command that takes a core."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still not true after {seconds} s"
-        time.sleep(0.05)
-    return result
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
+        assert asked < deadline, f"still not true after {seconds} s"
+        time.sleep(max(0.05, time.monotonic() - asked))
 
 
 def summary_of(run):

@@ -7,13 +7,14 @@ import re
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
 import pandas as pd
 import psutil
 import pytest
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 import fedtab
 from serverapp.storage.checkpoint import Checkpoints
@@ -131,6 +132,31 @@ def test_the_order_of_replies_does_not_change_a_bit(undisturbed, federation, run
     federation.plan(basel={"1": "slow", "3": "slow"}, lyon={"2": "slow"}, turin={"4": "slow"})
     federation.train(run)
     assert last_weights(run) == last_weights(undisturbed)
+
+
+def test_forked_sites_hold_nothing_of_each_other(undisturbed, federation):
+    require(os.geteuid() == 0, "reading another process's memory needs root")
+    secrets = {}
+    for site in ("basel", "lyon"):
+        path = federation.folder / f".flwr/fedtab/local-deployment/sites/{site}/site.key"
+        key = load_ssh_private_key(path.read_bytes(), None).private_numbers().private_value
+        cells = pd.read_csv(federation.data / "client_data" / f"{site}.csv").a.to_numpy()
+        secrets |= {(site, "key"): key.to_bytes(32, "little"), (site, "rows"): cells[:8].tobytes()}
+
+    def held_by(supervisor):
+        found = set()
+        for process in (supervisor, *supervisor.children(recursive=True)):
+            maps = Path(f"/proc/{process.pid}/maps").read_text()
+            with Path(f"/proc/{process.pid}/mem").open("rb", 0) as memory:
+                for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.MULTILINE):
+                    with suppress(OSError):
+                        size = int(end, 16) - memory.seek(int(start, 16))
+                        content = memory.read(size) if size < 2**29 else b""
+                        found |= {name for name, secret in secrets.items() if secret in content}
+        return found
+
+    assert held_by(federation.supernode("lyon").parent()) == {("lyon", "key"), ("lyon", "rows")}
+    assert not held_by(psutil.Process(federation.status()["superlink_pid"]).parent())
 
 
 def test_a_masked_round_asks_again_when_a_worker_is_killed(federation):
@@ -347,7 +373,8 @@ def test_a_killed_supernode_is_not_waited_for_and_rejoins(federation, run):
     federation.go()
     federation.finish(process)
     assert "offline" in failures(run)["basel", 2]
-    assert sites_by_round(run) == [3, 2, 2, 2, 3, 3]
+    counts = sites_by_round(run)
+    assert (counts[:2], counts[4:]) == ([3, 2], [3, 3])  # It may be back a round or two sooner.
 
 
 def test_a_site_that_is_absent_at_the_start(federation, tmp_path):

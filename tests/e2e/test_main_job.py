@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 from deploy.config import pki
+from deploy.config.kit import Kit, SitePolicy, SiteSettings
 from deploy.config.lab_folder import Lab
 from deploy.services.processes import free_port
 from tests.e2e.harness import BIN, QUICK, ROOT, history_of, summary_of, wait_for, write_sites
@@ -124,7 +125,7 @@ def test_a_broken_table_is_named_and_none_of_its_cells_is(checkout):
     assert b"987654" not in received
 
 
-def test_the_app_runs_under_stock_flower(checkout):
+def test_the_app_runs_under_stock_flower_and_a_site_of_ours_joins_in(checkout):
     data = write_sites(checkout.folder / "data", ["one", "two"])
     lab, port, run = Lab(checkout.folder / "lab"), free_port(), checkout.folder / "run"
     lab.create()
@@ -154,6 +155,13 @@ def test_the_app_runs_under_stock_flower(checkout):
             path.with_suffix(".pub").write_bytes(key.public)
             named = ["--name", site] * (site == "one")  # The other is asked for its name.
             checkout.run("flwr", "supernode", "register", path.with_suffix(".pub"), "stock", *named)
+            if site == "one":
+                kit, settings = Kit(checkout.folder / site), SiteSettings(site, f"127.0.0.1:{port}")
+                ca = lab.ca_certificate.read_bytes()
+                kit.create(settings, SitePolicy(code="any"), ca, key.private)
+                table = data / "client_data" / "one.csv"
+                serve(sys.executable, "-m", "deploy.services", "site", kit.folder, "--data", table)
+                continue
             serve(
                 *("flower-supernode", f"--superlink=127.0.0.1:{port}", f"--port={free_port()}"),
                 *(f"--root-certificates={lab.ca_certificate}", "--host=127.0.0.1"),

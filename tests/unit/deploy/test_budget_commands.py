@@ -59,7 +59,11 @@ def refusal(kit, monkeypatch, files):
     monkeypatch.setattr(dispatcher, "_opened", lambda _: (files, code_digest(files)))
     kit.approve(code_digest(files))
     message, context = Message(pack(Hello()), 1, "train"), Context(1, 1, {}, RecordDict(), {})
-    return dispatcher.Dispatcher(kit, Path()).answer(message, context, b"", True, bool).error.reason
+    return (
+        dispatcher.Dispatcher(kit, Path(), None)
+        .answer(message, context, b"", True, bool)
+        .error.reason
+    )
 
 
 def test_the_budget_shows_what_is_spent_and_left(kit, table, budget, capsys):

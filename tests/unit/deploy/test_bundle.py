@@ -1,6 +1,8 @@
+import compileall
 import io
 import subprocess
 import zipfile
+from importlib.machinery import SourceFileLoader
 
 import pytest
 
@@ -50,9 +52,12 @@ def test_the_digest_covers_code_and_entry_points_but_not_run_config():
 def test_a_users_model_goes_along(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text("x = 1")
-    assert bundle.read_fab(build_fab(bundle.app_to_submit("mine:build")))["mine.py"] == b"x = 1"
+    assert (
+        bundle.read_fab(build_fab(bundle.app_to_submit({"model": "mine:build"})))["mine.py"]
+        == b"x = 1"
+    )
     with pytest.raises(UsageError, match=r"other\.py"):
-        bundle.app_to_submit("other:build")
+        bundle.app_to_submit({"model": "other:build"})
 
 
 @pytest.mark.parametrize("path", ["../out.py", "/out.py"])
@@ -62,3 +67,15 @@ def test_a_path_out_of_the_bundle_is_refused(path):
         archive.writestr(path, "")
     with pytest.raises(FedtabError, match="leads out"):
         bundle.read_fab(buffer.getvalue())
+
+
+def test_bytecode_is_lent_only_for_the_very_same_source(tmp_path, monkeypatch):
+    bundle.unpack({"same.py": b"x = 1", "edited.py": b"x = 1"}, installed := tmp_path / "installed")
+    compileall.compile_dir(installed, quiet=1)
+    monkeypatch.setattr(bundle, "INSTALLED", installed)
+    bundle.unpack({"same.py": b"x = 1", "edited.py": b"x = 2"}, app := tmp_path / "app")
+    bundle.lend_bytecode(app)
+    assert [path.name.split(".")[0] for path in app.glob("__pycache__/*")] == ["same"]
+    loader = SourceFileLoader("same", str(app / "same.py"))
+    monkeypatch.setattr(loader, "source_to_code", None)
+    assert loader.get_code("same").co_filename == str(app / "same.py")

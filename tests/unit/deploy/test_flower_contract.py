@@ -29,6 +29,12 @@ RELIED_ON = [
     ("supernode", "supernode.start_client_internal:_pull_and_store_message", "get_run create_task"),
     ("supernode", "supernode.start_client_internal:_insert_message", "store_message"),
     ("supernode", "supernode.fleet_http_connection", "HEARTBEAT_DEFAULT_INTERVAL"),
+    (
+        "exchange",
+        "supernode.fleet_http_connection",
+        "FleetHttpClient.from_server_address client.PullMessages client.PushMessages "
+        "client.PullObject client.ConfirmMessageReceived",
+    ),
     ("supernode", "supercore.heartbeat:HeartbeatSender", "HEARTBEAT_DEFAULT_INTERVAL"),
     ("supernode", "supercore.retry.http_retry:make_simple_http_retry_invoker", "MAX_RETRY_DELAY"),
     ("supernode", "supercore.corestate.in_memory_corestate", "self.task_store"),
@@ -47,6 +53,9 @@ RELIED_ON = [
         "superlink.routers.fleet.node_auth:authenticate_node",
         "state.protobuf_request now() ActivateNodeRequest get_node_id_by_public_key",
     ),
+    ("serverapp", "superlink.runtime.run_serverapp:run_serverapp", "get_project_dir(fab_id,"),
+    ("unused", "supercore.object_store.object_store_factory", ".sql_object_store SqlObjectStore"),
+    ("unused", "server.superlink.linkstate.linkstate_factory", ".sql_linkstate SqlLinkState"),
     ("routing", "supercore.protobuf.client:ProtobufClient.__init__", "httpx.Client("),
     ("supernode", "supercore.retry.http_retry", "*_RETRYABLE_TRANSPORT_ERRORS"),
     (

@@ -1,7 +1,10 @@
 """What a site's operator reads and decides: the roster, new code, and the audit log."""
 
+import io
 import json
+import resource
 import shutil
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -98,7 +101,9 @@ def test_an_app_that_knows_no_masks_is_refused_even_if_approved(kit, monkeypatch
     monkeypatch.setattr(dispatcher, "_opened", lambda _: (old, code_digest(old)))
     kit.approve(code_digest(old))
     message, context = Message(pack(Hello()), 1, "train"), Context(1, 1, {}, RecordDict(), {})
-    reply = dispatcher.Dispatcher(kit, Path("t.csv")).answer(message, context, b"", True, bool)
+    reply = dispatcher.Dispatcher(kit, Path("t.csv"), None).answer(
+        message, context, b"", True, bool
+    )
     assert "too old" in reply.error.reason
 
 
@@ -152,7 +157,7 @@ def test_the_first_release_s_audit_log_is_told_as_all_in_the_clear(tmp_path):
 def logged(kit, run, asked, reply, **run_config):
     message = SimpleNamespace(metadata=SimpleNamespace(group_id="1", message_type=asked))
     context = SimpleNamespace(run_id=run, run_config=run_config)
-    dispatcher.Dispatcher(kit, Path())._log(message, context, "c" * 64, reply)
+    dispatcher.Dispatcher(kit, Path(), None)._log(message, context, "c" * 64, reply)
 
 
 def test_a_masked_run_is_told_from_its_replies(kit, tmp_path, capsys):
@@ -170,8 +175,8 @@ def test_a_masked_run_is_told_from_its_replies(kit, tmp_path, capsys):
     assert {one["what"]: one["times"] for one in run["left"] if one["masked"]} == {
         "a model update, with its row count and loss": 5,
         "scores on validation rows": 5,
-        "scores on test rows, also by subgroup and against training alone, how much each column "
-        "matters, and Table 1 by outcome": 1,
+        "scores on test rows, also by subgroup, against training alone and of any earlier model, "
+        "how much each column matters, and Table 1 by outcome": 1,
     }
     clear = " ".join(one["what"] for one in run["left"] if not one["masked"])
     assert ("column names" in clear, "score" in clear, "alone" in clear) == (True, False, False)
@@ -207,3 +212,51 @@ def test_forged_text_stays_in_its_line_and_a_damaged_log_says_so(kit, capsys):
     assert "a reply that this fedtab doesn't know" in words
     with pytest.raises(UsageError, match='no run "3"'):
         site_commands.audit(kit.folder, "3")
+
+
+def test_a_damaged_app_is_refused_and_logged(kit):
+    message, context = Message(pack(Hello()), 1, "train"), Context(1, 1, {}, RecordDict(), {})
+    reply = dispatcher.Dispatcher(kit, Path(), None).answer(message, context, b"PK", True, bool)
+    assert "damaged" in reply.error.reason and "damaged" in kit.audit_log.read_text()
+
+
+def test_a_full_disk_leaves_no_half_line_in_the_audit_log(kit):
+    reply = SimpleNamespace(content=pack(Hello()), has_error=bool)
+    logged(kit, 1, "train", reply)
+    before, limits = kit.audit_log.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 20, limits[1]))
+    try:
+        with pytest.raises(OSError), redirect_stdout(io.StringIO()):
+            logged(kit, 2, "train", reply)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert kit.audit_log.read_bytes() == before
+
+
+def test_a_worker_that_has_grown_is_replaced_between_runs(kit, monkeypatch):
+    workers, files = [], bundle.installed_app()
+
+    class Growing:
+        def __init__(self, *_):
+            self.has_answered, self.size = False, 150 * 2**20
+            self.is_alive, self.end = lambda: True, lambda: None
+            self.private_memory = lambda: self.size
+            workers.append(self)
+
+        def answer(self, message, *_):
+            self.has_answered, self.size = True, self.size + 20 * 2**20
+            return Message(pack(Hello()), reply_to=message)
+
+    monkeypatch.setattr(dispatcher, "Worker", Growing)
+    monkeypatch.setattr(dispatcher, "_opened", lambda _: (files, code_digest(files)))
+    site = dispatcher.Dispatcher(kit, Path(), None)
+    site.warm_up()
+    assert not workers, "code that isn't approved must not be loaded"
+    kit.approve(code_digest(files))
+    site.warm_up()
+    counts = []
+    for run in (1, 2, 2, 2, 2, 2, 3, 4):
+        context = Context(run, 1, {}, RecordDict(), {})
+        site.answer(Message(pack(Hello()), 1, "train"), context, b"", True, bool)
+        counts.append(len(workers))
+    assert counts == [1] * 6 + [2] * 2

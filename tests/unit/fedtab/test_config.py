@@ -6,7 +6,8 @@ import pytest
 
 from deploy.cli.options import overrides
 from fedtab.errors import UsageError
-from fedtab.training.config import RunConfig, config_values, parse_config, resumed_config
+from fedtab.training.config import RunConfig, config_values, parse_config
+from fedtab.training.continuing import resumed_config
 
 ROOT = Path(__file__).parents[3]
 

@@ -5,8 +5,9 @@ import sys
 import numpy as np
 import pytest
 
+from fedtab.base.own_code import find_function
 from fedtab.errors import FedtabError
-from fedtab.networks.custom import build_custom, find_function
+from fedtab.networks.custom import build_custom
 
 MODULE = "def build(inputs, outputs):\n    return inputs + outputs\n"
 NOISY = "raise AssertionError('this module must not be imported')\n"

@@ -106,7 +106,12 @@ def test_embeddings_are_drawn_only_toward_known_prototypes():
     means = np.full((3, 6), 2, np.float32)
 
     def trained(prototypes):
-        return fit(learner, rows, in_order(40, 10), Descent(0.01, prototypes=prototypes)).weights
+        return fit(
+            learner,
+            rows,
+            in_order(40, 10),
+            Descent(0.01, prototype_weight=0.1, prototypes=prototypes),
+        ).weights
 
     def gap(weights):
         return np.square(learner.embed(weights, rows.x) - 2).mean()
@@ -121,7 +126,9 @@ def test_embeddings_are_drawn_only_toward_known_prototypes():
 def test_microbatches_add_up_to_the_steps_of_whole_batches(monkeypatch, extra):
     blueprint, rows = Blueprint("mlp", 5, 3, (6,), **{extra: True}), table(23, 3)
     batches = np.split(np.arange(23), [10, 20]) * 20  # Over two chunks, and one batch is short.
-    descent = Descent(0.01, prototypes=Prototypes(np.ones((3, 6), "f4"), np.full(3, 9)))
+    descent = Descent(
+        0.01, prototype_weight=0.1, prototypes=Prototypes(np.ones((3, 6), "f4"), np.full(3, 9))
+    )
     whole = fit(Learner(blueprint, 10), rows, batches, descent)
 
     monkeypatch.setattr("fedtab.networks.flat.MOST_ACTIVATIONS", 4 * (5 + 6 + 3))

@@ -15,8 +15,8 @@ from fedtab.protocol.messages import Finish, Job, TableConfig, Train
 from fedtab.protocol.plan import Plan
 from fedtab.protocol.rounds import Assessment, Chosen, Instruction, Update
 from fedtab.protocol.sums import ClearSum
-from fedtab.scoring.classes import at_best_threshold, best_threshold
 from fedtab.scoring.scores import Scores, merge
+from fedtab.scoring.thresholds import at_threshold, best_threshold
 from fedtab.tasks import task_of
 from fedtab.training import learning
 from tests.records import predictions, schema_for, score, targets
@@ -197,7 +197,8 @@ def test_the_best_round_s_confusion_is_that_of_the_threshold():
     scores = score(schema, y, predicted)
     wanted = score(schema, y, predicted, threshold=best_threshold(scores)).confusion.counts.tolist()
     assert wanted != scores.confusion.counts.tolist()
-    assert at_best_threshold(scores).confusion.counts.tolist() == pytest.approx(wanted, abs=2)
+    found = at_threshold(scores, best_threshold(scores))
+    assert found.confusion.counts.tolist() == pytest.approx(wanted, abs=2)
 
 
 @pytest.mark.parametrize(

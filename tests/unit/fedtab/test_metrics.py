@@ -9,9 +9,9 @@ from sklearn import metrics as reference
 
 from fedtab.base import codec
 from fedtab.errors import FedtabError
-from fedtab.scoring.classes import best_threshold
 from fedtab.scoring.ranking import Tally
 from fedtab.scoring.scores import Scores, merge
+from fedtab.scoring.thresholds import best_threshold
 from fedtab.tasks import task_of
 from serverapp.sites.validation import validate_scores
 from tests.records import measure, predictions, profile_of, schema_for, score, targets

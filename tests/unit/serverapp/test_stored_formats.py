@@ -22,6 +22,7 @@ from serverapp.summary import summarise
 from tests.e2e.harness import ROOT
 from tests.masking import Wire
 from tests.privacy import PrivateWire
+from tests.tables import save
 
 FINISHED = sorted(ROOT.glob("tests/stored/*/runs/*"))
 INTERRUPTED = sorted(ROOT.glob("tests/stored/*/interrupted/*"))
@@ -104,3 +105,16 @@ def test_a_run_resumes_as_the_model_that_it_was(run, tmp_path):
     old, new = before.learning.boosting, after.learning.boosting
     assert (old is None) == (new is None) == run.startswith("format-1")
     assert old is None or (len(new.forest) > len(old.forest) and new.forest.begins_with(old.forest))
+
+
+def test_a_site_knows_its_rows_by_their_stored_hashes(tmp_path):
+    stored = ROOT / "tests" / "stored"
+    shutil.copytree(stored / "format-5" / "states", tmp_path, dirs_exist_ok=True)
+    for table in (stored / "format-1" / "tables").iterdir():
+        save(pd.read_csv(table)[::-1], tmp_path / "data" / "client_data" / table.name)
+    earlier = Checkpoints(stored / "format-5" / "runs" / "retrained").load()
+    wire = Wire(tmp_path, data=tmp_path / "data", secure_aggregation=False)
+    wire.config = earlier.config
+    record = wire.begin(earlier).record
+    assert all(one.recall.same_test and not one.recall.new for one in record.profiles.values())
+    assert not record.retraining.warnings

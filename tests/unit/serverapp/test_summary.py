@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedtab.data.profile import ColumnProfile, Numbers, Profile
+from fedtab.data.profile import ColumnProfile, Numbers, Profile, Recall
 from fedtab.protocol.masking import Announcement, Masked
 from fedtab.protocol.messages import Receipt
 from fedtab.protocol.private import Noisy
@@ -151,13 +151,14 @@ def test_every_field_that_a_site_sends_is_on_the_list_of_what_left():
         "is_identifier declared far_off is_padded unit date_order marker warning",
         Profile: "train_rows label columns header spellings validation_rows test_rows left_out "
         "warnings remarks min_count min_batch person train_people test_people "
-        "people_across_splits style outcomes split",
+        "people_across_splits style outcomes split recall",
+        Recall: "seen new lost same_test forgotten",
         Update: "validation weights rows train_loss second_moment gradient prototypes trees",
         TreeUpdate: "trial_losses shortfall leaf_sums offset_sums proposed",
         Trees: "parents inputs edges",
         Scores: "rows loss classes confusion histogram errors spread",
         Assessment: "min_count test validation comparison not_compared unknown_labels importance "
-        "by_prediction by_error gains subgroups characteristics parts",
+        "by_prediction by_error gains subgroups characteristics parts earlier",
         Validated: "result assessment warnings",
         Masked: "exchange words trained result next_number scored has_leaf_sums proposed",
         SiteResult: "test_rows metrics comparison not_compared unknown_labels estimates gains "
@@ -177,3 +178,10 @@ def test_the_docs_name_every_key():
         parts = [summary[name] for name in ("headline", "history", "quality", "data")]
         keys = {key for part in (summary, summary["sites"]["west"], *parts) for key in part}
         assert {key for key in keys if f"`{key}`" not in docs} == set()
+
+
+def test_the_pages_settings_are_as_written_and_hold_no_path():
+    summary = summarise(record_for(SCHEMAS["binary"], rounds=1))
+    summary["config"] |= dict.fromkeys(("out", "init-from", "study", "server-data"), "/secret")
+    summary["config"]["ignore-columns"] = "Score v2.0"
+    assert "/secret" not in (page := render(summary)) and "Score v2.0" in page
