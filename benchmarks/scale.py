@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import time
+from contextlib import suppress
 from statistics import median
 
 import psutil
@@ -65,6 +66,30 @@ def sites():
         )
 
 
+def costs():
+    """A default run of 20 rounds from a cold start, with 400 rows of 20 columns at each site."""
+    for count, how in ((4, []), (16, []), (100, ["--simulate"])):
+        with rig() as here:
+            data, most = write_sites(here.folder / "data", [400] * count, 20), 0
+            options = [*how, "--out", "run", "-c", "num-server-rounds=20 patience=0"]
+            began, run = time.monotonic(), here.start("run", data, *options, stderr=subprocess.PIPE)
+            while run.poll() is None:
+                with suppress(psutil.Error):
+                    most = max(most, sum(p.memory_full_info().pss for p in here.processes()))
+                with suppress(subprocess.TimeoutExpired):
+                    run.wait(5)
+            seconds, steady = time.monotonic() - began, median(round_seconds(here.folder / "run"))
+            each = summary(here.folder / "run")["sites"].values()
+            sent, received = (
+                median(s[f"bytes_{way}"] for s in each) for way in ("sent", "received")
+            )
+        print(
+            f"{count:3} sites: run {seconds:.0f} s, round {steady:.2f} s, {most / 1e6:,.0f} MB; "
+            f"a site sends {sent / 1e6:.1f} MB and receives {received / 1e6:.1f} MB",
+            flush=True,
+        )
+
+
 def idle():
     with rig() as here, here.up(write_sites(here.folder / "data", [400], 20)) as status:
         here.train(f"{PLAIN} num-server-rounds=3")
@@ -77,7 +102,7 @@ def idle():
 
 
 if __name__ == "__main__":
-    parts = {"rows": rows, "blend": blend, "sites": sites, "idle": idle}
+    parts = {"rows": rows, "blend": blend, "sites": sites, "costs": costs, "idle": idle}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=list(parts))
     only = parser.parse_args().only

@@ -1,67 +1,59 @@
-"""300 rounds on three sites while processes are killed at random. Prints memory along the way."""
+"""A campaign of faults, or many runs on one deployment: `python -m benchmarks.soak faults|memory`.
 
-import random
-import subprocess
-import sys
+The campaign needs root, and what .ci/deployments installs.
+"""
+
+import argparse
+import tempfile
 import time
-from contextlib import suppress
+from collections import Counter
+from pathlib import Path
 
-import psutil
-from rig import rig, round_seconds, summary, write_sites
+from benchmarks.rig import rig, write_sites
+from tests.deployments.campaign import DISK, Campaign
+from tests.deployments.hosts import Network
 
-ROUNDS, KILL_EVERY = 300, 20
-CONFIG = f'model="mlp" num-server-rounds={ROUNDS} patience=0 compare-local=false quorum=3'
-VICTIMS = ("fedtab-worker", "flower-supernode", "flwr-serverapp", "flower-superlink")
-
-
-def matching(here, kind):
-    found = []
-    for process in here.processes():
-        with suppress(psutil.Error):
-            if kind in (process.name(), *process.cmdline()):
-                found.append(process)
-    return found
+KINDS = ("fedtab-worker", "flower-supernode", "flower-superlink")
 
 
-def memory(here):
-    """The largest resident size among the processes of each kind, in MB."""
-    sizes = [max((p.memory_info().rss for p in matching(here, k)), default=0) for k in VICTIMS]
-    return "".join(f"{size / 1e6:18.0f}" for size in sizes)
+def faults(count, seed):
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, Network(Path(folder), DISK) as network:
+        campaign = Campaign(network, seed, rounds=80)
+        try:
+            campaign.carry_out(count)
+        except BaseException:
+            for host in campaign.hosts:
+                for log in host.folder.glob("*/state/service.log"):
+                    print(log, *log.read_text(errors="replace").splitlines()[-12:], sep="\n  ")
+                print({name: len(found) for name, found in host.inhabitants().items()})
+            raise
+    for column in range(3):
+        print(dict(Counter(fault[column] for fault in campaign.done)))
+    print(
+        f"{len(campaign.done)} faults in {campaign.runs} runs, which were resumed "
+        f"{campaign.resumes} times, in {(time.monotonic() - began) / 60:.0f} minutes"
+    )
 
 
-def main():
-    dice = random.Random(0)
-    with rig() as here:
-        run, began = here.folder / "run", time.monotonic()
-        on = ["run", "--on", "local-deployment"]
-        with here.up(write_sites(here.folder / "data", [1000] * 3, 20)):
-            process = here.start(*on, "--out", run, "-c", CONFIG, stderr=subprocess.DEVNULL)
-            print(f"round{''.join(f'{kind:>18}' for kind in VICTIMS)}  then killed")
-            next_kill = KILL_EVERY
-            while process.poll() != 0:
-                if time.monotonic() - began > 1800:
-                    sys.exit("the run didn't finish in half an hour")
-                if process.returncode is not None:
-                    time.sleep(1)
-                    process = here.start(*on, "--resume", run, stderr=subprocess.DEVNULL)
-                if next_kill <= (done := len(round_seconds(run))) < ROUNDS - 5:
-                    kind = dice.choices(VICTIMS, weights=[3, 3, 1, 1])[0]
-                    print(f"{done:5}{memory(here)}  {kind}", flush=True)
-                    time.sleep(dice.random() / 5)
-                    dice.choice(matching(here, kind)).kill()
-                    next_kill += KILL_EVERY
-                time.sleep(0.1)
-            print(f"{ROUNDS:5}{memory(here)}")
-            _, calm = here.train(CONFIG)
-            print(f"{memory(here):>77}  after {ROUNDS} more rounds, with no kills")
-        same = summary(run)["metrics"] == summary(calm)["metrics"]
-        left = len(here.processes())
-        print(
-            f"{len(round_seconds(run))} rounds, {len(summary(run)['failures'])} failures recorded"
-        )
-        print(f"same result as with no kills: {same}; processes left: {left}")
-        sys.exit(not same or left > 0)
+def memory(count):
+    """Every run has a model of another shape, which is the worst case."""
+    with rig() as here, here.up(write_sites(here.folder / "data", [1000] * 2, 20)):
+        print(f"run{''.join(f'{kind:>18}' for kind in KINDS)}   private memory, in MB")
+        for run in range(1, count + 1):
+            here.train(f'model="mlp" hidden-layers="{16 + run}" num-server-rounds=3 seed={run}')
+            sizes = [(p.cmdline()[0], p.memory_full_info().uss) for p in here.processes()]
+            most = [max(size for name, size in sizes if name == kind) for kind in KINDS]
+            print(f"{run:3}{''.join(f'{size / 1e6:18.0f}' for size in most)}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["faults", "memory"])
+    parser.add_argument("--count", type=int, help="by default 200 faults, or 46 runs")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.part == "faults":
+        faults(options.count or 200, options.seed)
+    else:
+        memory(options.count or 46)

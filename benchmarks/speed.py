@@ -5,7 +5,8 @@ import json
 import os
 import subprocess
 import sys
-from itertools import pairwise
+from collections import defaultdict
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from statistics import median
 
@@ -68,31 +69,28 @@ def main():
         "--peers", nargs="*", choices=["flower", "flare"], default=["flower", "flare"]
     )
     options = parser.parse_args()
-    runs = range(options.runs)
     with rig() as here:
         data = here.folder / "digits"
         write_digits(data)
-        results = {}
-        if "flower" in options.peers:
-            results["stock Flower"] = peer("stock.py", BIN, here.folder / "stock", data, 1)
-        if "flare" in options.peers:
-            programs = flare_environment(here.folder / "flare-venv")
-            flare = peer("flare.py", programs, here.folder / "flare", data, options.runs)
-            results["NVIDIA FLARE"] = flare
-        first, later = [], []
-        for _ in runs:
-            with here.up(data):
-                first.append(ours(*here.train(WORK)))
-                later.append(ours(*here.train(f"{WORK} seed=1")))
-        results |= {
-            "fedtab, first run": first,
-            "fedtab, a later run": later,
-            "fedtab, cold": [ours(*here.train(WORK, data)) for _ in runs],
-        }
+        results = defaultdict(list)
+        # A shared machine's speed drifts, so the peers run between fedtab's turns.
+        for turn, other in zip_longest(range(options.runs), options.peers):
+            if turn is not None:
+                with here.up(data):
+                    results["fedtab, first run"].append(ours(*here.train(WORK)))
+                    results["fedtab, a later run"].append(ours(*here.train(f"{WORK} seed=1")))
+                results["fedtab, cold"].append(ours(*here.train(WORK, data)))
+            if other == "flower":
+                results["stock Flower"] = peer("stock.py", BIN, here.folder / "stock", data, 1)
+            elif other == "flare":
+                programs = flare_environment(here.folder / "flare-venv")
+                flare = peer("flare.py", programs, here.folder / "flare", data, options.runs)
+                results["NVIDIA FLARE"] = flare
     medians = {name: [median(c) for c in zip(*rows, strict=True)] for name, rows in results.items()}
     print(f"{'':22}{'whole run':>11}{'steady round':>14}{'accuracy':>10}")
     for name, (whole, steady, accuracy) in medians.items():
-        print(f"{name:22}{whole:9.2f} s{steady:12.3f} s{accuracy:10.3f}")
+        each = " ".join(f"{row[0]:.1f}" for row in results[name])
+        print(f"{name:22}{whole:9.2f} s{steady:12.3f} s{accuracy:10.3f}   runs: {each}")
     for name in [name for name in medians if not name.startswith("fedtab")]:
         for mine in [name for name in medians if name.startswith("fedtab")]:
             whole, steady = (medians[name][i] / medians[mine][i] for i in (0, 1))

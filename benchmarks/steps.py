@@ -12,6 +12,7 @@ import statistics
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import keras
 import numpy as np
@@ -57,7 +58,7 @@ def main() -> None:
     options = parser.parse_args()
     steps, rates = -(-options.rows // PLAN.batch_size), []
     for name, trainer in {"fedtab": site_loop, "model.fit": model_fit}.items():
-        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             first, *later = pool.submit(
                 time_epochs, trainer, options.rows, options.columns
             ).result()
