@@ -29,7 +29,8 @@ from fedtab.networks.blend import Blend
 from fedtab.protocol.policy import Policy
 from fedtab.tasks import task_of
 from fedtab.tasks.labelled import labelled_rows
-from fedtab.training.config import parse_config, with_study
+from fedtab.training.config import parse_config
+from fedtab.training.design import with_study
 
 Predictions = Iterator[tuple[str, np.ndarray | None]]
 """Each model's name and its predictions for the holdout; None if its training diverged."""

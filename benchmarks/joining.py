@@ -29,7 +29,8 @@ from fedtab.scoring import joining  # noqa: E402
 from fedtab.scoring.intervals import Mean  # noqa: E402
 from fedtab.tasks import task_of  # noqa: E402
 from fedtab.tasks.labelled import labelled_rows  # noqa: E402
-from fedtab.training.config import RunConfig, parse_config, with_study  # noqa: E402
+from fedtab.training.config import RunConfig, parse_config  # noqa: E402
+from fedtab.training.design import with_study  # noqa: E402
 from fedtab.training.learning import chosen  # noqa: E402
 from serverapp.summary import summarise  # noqa: E402
 

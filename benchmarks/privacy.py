@@ -24,7 +24,8 @@ from fedtab.tables.layout import site_files  # noqa: E402
 from fedtab.tasks import task_of  # noqa: E402
 from fedtab.tasks.labelled import labelled_rows  # noqa: E402
 from fedtab.tasks.task import Scoring  # noqa: E402
-from fedtab.training.config import RunConfig, with_study  # noqa: E402
+from fedtab.training.config import RunConfig  # noqa: E402
+from fedtab.training.design import with_study  # noqa: E402
 from serverapp.schema.check import check  # noqa: E402
 
 

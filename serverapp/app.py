@@ -27,16 +27,9 @@ from fedtab.protocol.bundle import PROJECT_FILE, code_digest, read_folder
 from fedtab.protocol.messages import Describe, Origin
 from fedtab.report.wording import verdict
 from fedtab.tasks import TASKS
-from fedtab.training.config import (
-    RunConfig,
-    config_values,
-    load_study,
-    parse_config,
-    require_same_study,
-    with_study,
-    without_study,
-)
+from fedtab.training.config import RunConfig, config_values, parse_config
 from fedtab.training.continuing import inherited_config, require_same_model, resumed_config
+from fedtab.training.design import load_study, require_same_study, with_study, without_study
 from serverapp.evaluation import evaluate, require_evaluable
 from serverapp.events import Began, Ended, Events, Failed, Note, print_record, print_text
 from serverapp.record import Record

@@ -12,7 +12,8 @@ from fedtab.privacy.handshake import member
 from fedtab.protocol.masking import Masked
 from fedtab.protocol.messages import Origin
 from fedtab.protocol.policy import Policy
-from fedtab.training.config import RunConfig, with_study
+from fedtab.training.config import RunConfig
+from fedtab.training.design import with_study
 from serverapp.private.run import PrivateRun
 from serverapp.record import Record
 from serverapp.retraining import Retrain

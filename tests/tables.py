@@ -14,7 +14,8 @@ from fedtab.data.profile import Habits, Profile
 from fedtab.data.study import parse_study
 from fedtab.protocol.policy import Policy
 from fedtab.tasks import TASKS
-from fedtab.training.config import RunConfig, with_study
+from fedtab.training.config import RunConfig
+from fedtab.training.design import with_study
 from serverapp.schema.agreement import agree
 from serverapp.schema.check import check
 

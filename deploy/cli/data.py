@@ -32,7 +32,8 @@ from fedtab.errors import FedtabError, UsageError, quote
 from fedtab.protocol.policy import Policy
 from fedtab.tables.layout import site_files, strays
 from fedtab.tables.reading import read
-from fedtab.training.config import load_study, parse_config, with_study
+from fedtab.training.config import parse_config
+from fedtab.training.design import load_study, with_study
 from serverapp.events import Checked, print_record
 from serverapp.schema.check import check as findings
 from serverapp.sites.outside import without_holdout

@@ -31,7 +31,7 @@ def up(
     in_compose: Annotated[bool, typer.Option("--compose", help="Run in containers.")] = False,
     study: PinnedStudy = None,
 ) -> None:
-    from fedtab.training.config import load_study
+    from fedtab.training.design import load_study
 
     data = data or demo_folder()
     sites = list(site_files(data))

@@ -236,7 +236,7 @@ def pin(
     ] = None,
 ) -> None:
     """Allow only this study from the next message on: its label, its columns and its rows."""
-    from fedtab.training.config import load_study
+    from fedtab.training.design import load_study
 
     kit = kit_zip.open_kit(path)
     kit.policy()

@@ -46,7 +46,7 @@ def run(
     ] = None,
 ) -> None:
     from deploy.runs.destination import Destination
-    from fedtab.training.config import load_study
+    from fedtab.training.design import load_study
 
     if (data is None) == (on is None) or (simulate and data is None):
         raise UsageError("give either a data folder, or --on and the name of a connection.")

@@ -22,7 +22,6 @@ _PACKED_PROJECT = INSTALLED / "deploy" / "project"
 PROJECT = _PACKED_PROJECT if _PACKED_PROJECT.is_dir() else INSTALLED
 """The folder that holds pyproject.toml and requirements/."""
 
-APP_PACKAGES = ("fedtab", "serverapp", "clientapp")
 STUDY_MODULE = "fedtab/data/study.py"
 """An app without it knows neither studies nor mappings."""
 MASKING_MODULE = "fedtab/protocol/masking.py"

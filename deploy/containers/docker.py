@@ -17,9 +17,10 @@ from pathlib import Path
 from typing import Literal
 
 from deploy.config import proxy
-from deploy.config.bundle import APP_PACKAGES, INSTALLED, PROJECT
+from deploy.config.bundle import INSTALLED, PROJECT
 from fedtab import __version__
 from fedtab.base import files
+from fedtab.base.own_code import APP_PACKAGES
 from fedtab.errors import FedtabError, UsageError, quote
 
 Role = Literal["site", "coordinator"]

@@ -19,8 +19,8 @@ from typing import Any
 
 import psutil
 
-from deploy.config.bundle import APP_PACKAGES
 from deploy.flower.unused import left_out
+from fedtab.base.own_code import APP_PACKAGES
 
 _FORK_SECONDS = 30
 

@@ -16,7 +16,8 @@ from fedtab.errors import UsageError, failing_to, quote, quote_some
 from fedtab.privacy.declared import declared_schema
 from fedtab.strategies import STRATEGIES
 from fedtab.tables.layout import checked_site_name
-from fedtab.training.config import RunConfig, load_study, with_study
+from fedtab.training.config import RunConfig
+from fedtab.training.design import load_study, with_study
 
 _MIN_BATCH = 16
 """Half of the smallest batch that a plan chooses, so that a site of two dozen rows can join."""

@@ -11,8 +11,9 @@ from deploy.flower.connections import Connection
 from fedtab.base.settings import Value
 from fedtab.data.study import Study
 from fedtab.errors import FedtabError, UsageError
-from fedtab.training.config import RunConfig, require_same_study, with_study
+from fedtab.training.config import RunConfig
 from fedtab.training.continuing import inherited_config, resumed_config
+from fedtab.training.design import require_same_study, with_study
 from serverapp.events import Began, Event, Events, Warned
 from serverapp.record import Record
 from serverapp.storage.checkpoint import Checkpoints, finished_run, require_unused

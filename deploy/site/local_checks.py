@@ -88,7 +88,8 @@ def _check_budget(kit: Kit) -> Finding:
 
 def _check_private_reading(kit: Kit, table: Path) -> Iterator[Finding]:
     from clientapp.data.rehearsal import rehearse
-    from fedtab.training.config import RunConfig, load_study, with_study
+    from fedtab.training.config import RunConfig
+    from fedtab.training.design import load_study, with_study
 
     if not kit.study.exists():
         detail = "a private run drops what it can't read, and there is no study to try that with"
@@ -110,7 +111,7 @@ def _check_private_reading(kit: Kit, table: Path) -> Iterator[Finding]:
 
 
 def _pinned(kit: Kit) -> Study | None:
-    from fedtab.training.config import load_study
+    from fedtab.training.design import load_study
 
     with suppress(UsageError):
         study = load_study(kit.study)
@@ -122,7 +123,8 @@ def _check_table(kit: Kit, table: Path) -> Iterator[Finding]:
     from clientapp.data.table import SiteTable
     from fedtab.networks import footprint
     from fedtab.tables.reading import read
-    from fedtab.training.config import RunConfig, with_study
+    from fedtab.training.config import RunConfig
+    from fedtab.training.design import with_study
 
     # A running site has its memory already. Reading takes some, so the file's size is tried first.
     available = None if is_running(kit.state) else available_memory()

@@ -15,7 +15,7 @@ from fedtab.errors import FedtabError, quote
 
 REFERENCE = r"\w+(\.\w+)*:\w+"
 _APP_ROOT = Path(__file__).resolve().parents[2]
-_OWN_PACKAGES = ("fedtab", "serverapp", "clientapp")
+APP_PACKAGES = ("fedtab", "serverapp", "clientapp")
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
@@ -66,7 +66,7 @@ def _file_in_app(module_name: str, root: Path) -> Path | None:
     if not all(part.isidentifier() and part != "__main__" for part in parts):
         return None
     # An installed fedtab shares its root with every other package.
-    if root.name in _INSTALL_FOLDERS and parts[0] not in _OWN_PACKAGES:
+    if root.name in _INSTALL_FOLDERS and parts[0] not in APP_PACKAGES:
         return None
     if parts[0] in sys.stdlib_module_names:
         return None

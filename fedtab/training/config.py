@@ -2,23 +2,21 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fedtab.base.document import as_text, read_text
+from fedtab.base.document import as_text
 from fedtab.base.own_code import REFERENCE
 from fedtab.base.settings import Value, pairs, parse, setting, written
-from fedtab.data.study import Study, horizon_setting, parse_study, test_from_setting
+from fedtab.data.study import Study, horizon_setting, test_from_setting
 from fedtab.errors import UsageError, quote, quote_some
-from fedtab.protocol.messages import OF_ANY_LABEL, OF_DESIGN, Intent, TableConfig
+from fedtab.protocol.messages import OF_DESIGN, Intent, TableConfig
 from fedtab.protocol.policy import delta_setting
 from fedtab.strategies import STRATEGIES, configured
-from fedtab.tables import key
 from fedtab.tasks import TASKS
 
 
@@ -164,104 +162,41 @@ class RunConfig:
         )
 
 
-def load_study(path: Path | None) -> Study:
-    return Study() if path is None else parse_study(read_text(path), path.name, TASKS)
-
-
-def with_study(config: RunConfig, study: Study, given: Collection[str]) -> RunConfig:
-    """Take the keys that the study has too from it, unless they were `given` or set."""
-    require_epsilon(config)
-    own, usual = written(config), written(RunConfig())
-    kept = {name for name in own if name in given or own[name] != usual[name]}
-    label = config.label if "label" in kept else study.label or config.label
-    is_other_label = key(label) != key(study.label or "Label")
-    task = config.task if "task" in kept or is_other_label else study.task or None
-    person = config.group_column if "group-column" in kept else study.person
-    names = OF_ANY_LABEL if is_other_label or task != (study.task or None) else OF_DESIGN
-    design = {n: getattr(study, n) for n in names if n.replace("_", "-") not in kept}
-    config = replace(config, label=label, task=task, group_column=person, **design)
-    config = replace(config, task=task or ("survival" if config.event else None))
-    _require_whole_design(config)
-    return config
-
-
-def _require_whole_design(config: RunConfig) -> None:
-    used = [name for name, value in written(config).items() if value]
-    if config.is_private and (refused := [name for name in _NO_NOISY_FORM if name in used]):
-        what = " and ".join(refused).replace("event", 'task="survival"')
-        raise UsageError(
-            f"epsilon doesn't work with {what}, for which there are no noisy statistics. Leave "
-            "one of them out, in the study too."
-        )
-    if config.task and TASKS[config.task].has_event and not config.event:
-        raise UsageError(
-            f"task {quote(config.task)} needs the column that says whether the event happened, as "
-            """in -c 'label="days" event="died"'."""
-        )
-    if not (config.task and TASKS[config.task].has_event) and (
-        idle := [name for name in ("event", "event-values", "horizon") if name in used]
-    ):
-        raise UsageError(f'{idle[0]} is only for task="survival". Set that, or leave it out.')
-    if bool(config.split_column) != bool(config.test_from):
-        raise UsageError(
-            "a split by time needs both split-column and test-from, as in "
-            """-c 'split-column="admitted" test-from="2024-01-01"'."""
-        )
-    roles = [key(name) for name in (config.label, config.event, config.split_column) if name]
-    if len(set(roles)) < len(roles) or set(roles[: 1 + bool(config.event)]) & {
-        *map(key, config.subgroups)
-    }:
-        raise UsageError(
-            "the label and the event can't also be each other, the split-column or a subgroup."
-        )
-
-
-def without_study(config: RunConfig, study: Study, given: Collection[str]) -> RunConfig:
-    """Undo `with_study`, so that a run that failed early can start again under a corrected one."""
-    own, taken = config_values(config), config_values(with_study(RunConfig(), study, ()))
-    return parse_config({k: v for k, v in own.items() if k in given or v != taken[k]})
-
-
-def require_same_study(before: Study, now: Study) -> None:
-    if before.digest != now.digest:
-        raise UsageError(
-            "the run can't be resumed under another study. Leave the study out to go on with the "
-            "run's own, or start a new run."
-        )
-
-
-_NO_NOISY_FORM = ("event", "holdout-sites", "split-column", "subgroups")
 THRESHOLDS = ("threshold", "target-sensitivity", "target-precision")
 _NOT_PRIVATE = ("strategy", "strategy-options", "local-epochs", "batch-size", "patience")
 _NOT_PRIVATE_EITHER = (*THRESHOLDS[1:], "class-weights", "init-from")
 _OF_NETWORKS = ("hidden-layers", "local-epochs", "batch-size", "learning-rate")
 
 
-def require_epsilon(config: RunConfig) -> None:
-    """Of a whole config, in which a `delta` alone would protect nothing."""
-    if config.delta != RunConfig.delta and not config.is_private:
-        raise UsageError("delta does nothing without epsilon. Add that, as in -c epsilon=1.")
-
-
 def parse_config(values: Mapping[str, Value]) -> RunConfig:
     config = parse(RunConfig, values, "the run config")
-    if config.is_private and (unused := [k for k in _NOT_PRIVATE if written(config)[k]]):
+    if config.is_private and (unused := in_use(config, _NOT_PRIVATE)):
         raise UsageError(
             f"epsilon doesn't work with {' and '.join(unused)}: a private round is one noisy "
             "gradient of all rows, and no rows are spent on validation. Leave that out."
         )
-    if config.is_private and (unused := [k for k in _NOT_PRIVATE_EITHER if written(config)[k]]):
-        raise UsageError(
-            f"epsilon doesn't work with {' and '.join(unused)}, for which there are no noisy "
-            "statistics. Leave one of them out."
-        )
-    if len(both := [key for key in THRESHOLDS if written(config)[key]]) > 1:
+    refuse_under_epsilon(config, _NOT_PRIVATE_EITHER)
+    if len(both := in_use(config, THRESHOLDS)) > 1:
         raise UsageError(f"{' and '.join(both)} each set the threshold. Keep one of them.")
     if config.model == "trees":
         _require_fit_for_trees(config)
     if "strategy" not in config.own_code:
         require_fit_strategy(config)
     return config
+
+
+def in_use(config: RunConfig, keys: Iterable[str]) -> list[str]:
+    values = written(config)
+    return [key for key in keys if values[key]]
+
+
+def refuse_under_epsilon(config: RunConfig, keys: Iterable[str], where: str = "") -> None:
+    if config.is_private and (refused := in_use(config, keys)):
+        what = " and ".join(refused).replace("event", 'task="survival"')
+        raise UsageError(
+            f"epsilon doesn't work with {what}, for which there are no noisy statistics. Leave "
+            f"one of them out{where}."
+        )
 
 
 def require_fit_strategy(config: RunConfig) -> None:
@@ -281,7 +216,7 @@ def _require_fit_for_trees(config: RunConfig) -> None:
             'epsilon doesn\'t work with model="trees", whose splits have no noise. Leave the model '
             "out, and the run trains a network."
         )
-    unused, strategy = [k for k in _OF_NETWORKS if written(config)[k]], config.intent.strategy
+    unused, strategy = in_use(config, _OF_NETWORKS), config.intent.strategy
     if strategy in STRATEGIES.keys() - {"fedavg"} and not STRATEGIES[strategy].is_robust:
         unused.append(f"strategy {quote(strategy)}")
     if unused:

@@ -5,14 +5,8 @@ from collections.abc import Mapping
 from fedtab.base.settings import Value, keys
 from fedtab.data.study import Study
 from fedtab.errors import UsageError
-from fedtab.training.config import (
-    THRESHOLDS,
-    RunConfig,
-    config_values,
-    parse_config,
-    with_study,
-    without_study,
-)
+from fedtab.training.config import THRESHOLDS, RunConfig, config_values, parse_config
+from fedtab.training.design import with_study, without_study
 
 _NOT_INHERITED = (
     *("study", "sites", "holdout-sites", "min-sites", "quorum", "site-dropout", "track"),
@@ -34,7 +28,7 @@ def resumed_config(before: RunConfig, overrides: Mapping[str, Value], trained: b
             "num-server-rounds. Leave that out, or start a new run."
         )
     if changed and trained:
-        changes = ", ".join(f"{key} from {old[key]!r} to {new[key]!r}" for key in changed)
+        changes = _told(changed, old, new)
         raise UsageError(
             f"the run can't be resumed with another schema or model, and this changes {changes}. "
             f"Start a new run. A resumed one may change {', '.join(_MAY_CHANGE[1:-3])}."
@@ -64,8 +58,12 @@ def inherited_config(
 def require_same_model(before: RunConfig, now: RunConfig) -> None:
     old, new = config_values(before), config_values(now)
     if changed := [key for key in _OF_THE_MODEL if str(old[key]) != str(new[key])]:
-        changes = ", ".join(f"{key} from {old[key]!r} to {new[key]!r}" for key in changed)
+        changes = _told(changed, old, new)
         raise UsageError(
             f"init-from goes on with the earlier model, but this changes {changes}. Leave that "
             "out, or train a new model without init-from."
         )
+
+
+def _told(changed: list[str], old: Mapping[str, Value], new: Mapping[str, Value]) -> str:
+    return ", ".join(f"{key} from {old[key]!r} to {new[key]!r}" for key in changed)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedtab.base import codec, files
-from fedtab.base.settings import written
 from fedtab.data.profile import Profile
 from fedtab.errors import FedtabError, UsageError
 from fedtab.protocol.messages import Job
-from fedtab.training.config import THRESHOLDS
+from fedtab.training.config import THRESHOLDS, in_use
 from serverapp.events import Events, Warned, print_text
 from serverapp.record import Record
 
@@ -52,7 +51,7 @@ class Checkpoints:
         version = _MASKED if record.config.secure_aggregation else _PLAIN
         version = _PRIVATE if record.config.is_private else version
         version = _WITH_TREES if record.job and record.job.plan.trees else version
-        version = _TUNED if any(written(record.config)[key] for key in _TUNING) else version
+        version = _TUNED if in_use(record.config, _TUNING) else version
         content = codec.zipped({_VERSION: version, _SETUP: self._setup[1], **parts})
 
         def keep_the_old_one() -> None:

@@ -30,7 +30,8 @@ from fedtab.protocol.messages import Describe
 from fedtab.protocol.policy import Policy
 from fedtab.report import render
 from fedtab.tables.mapping import read_mapping
-from fedtab.training.config import RunConfig, with_study
+from fedtab.training.config import RunConfig
+from fedtab.training.design import with_study
 from serverapp.schema.agreement import agree
 from serverapp.schema.check import check
 from serverapp.sites import Answer, Miss

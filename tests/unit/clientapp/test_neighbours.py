@@ -20,7 +20,8 @@ from fedtab.privacy.declared import declared_schema
 from fedtab.protocol.messages import Job
 from fedtab.protocol.private import Gradient, Histograms, Noise, Ruler, Scorecard
 from fedtab.tables.mapping import Mapping, read_mapping
-from fedtab.training.config import RunConfig, with_study
+from fedtab.training.config import RunConfig
+from fedtab.training.design import with_study
 from fedtab.training.private import Budget
 from tests.privacy import study_of
 from tests.tables import STYLES, patients, save

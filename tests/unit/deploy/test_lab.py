@@ -22,7 +22,7 @@ from deploy.services import gateway
 from deploy.site import approval, kit_zip, lifecycle
 from fedtab.errors import FedtabError, UsageError
 from fedtab.protocol.bundle import code_digest
-from fedtab.training.config import load_study
+from fedtab.training.design import load_study
 
 ODD = 'St. "Mary\'s" $HOME'
 

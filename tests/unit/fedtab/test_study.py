@@ -19,7 +19,8 @@ from fedtab.protocol.policy import Policy
 from fedtab.tables.frames import from_frame
 from fedtab.tables.mapping import read_mapping
 from fedtab.tasks import TASKS
-from fedtab.training.config import RunConfig, with_study
+from fedtab.training.config import RunConfig
+from fedtab.training.design import with_study
 from tests.tables import Sites, patients, save, visits
 
 

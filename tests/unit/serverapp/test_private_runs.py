@@ -18,8 +18,9 @@ from fedtab.privacy.accounting import allowance
 from fedtab.protocol.private import Noisy, PrivateAnnounce, PrivateScore, PrivateTrain
 from fedtab.report import render
 from fedtab.report.wording import verdict
-from fedtab.training.config import RunConfig, parse_config, with_study
+from fedtab.training.config import RunConfig, parse_config
 from fedtab.training.continuing import resumed_config
+from fedtab.training.design import with_study
 from serverapp.sites import Miss
 from serverapp.summary import summarise
 from tests.e2e.harness import ROOT, write_sites
